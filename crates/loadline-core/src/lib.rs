@@ -1,0 +1,9 @@
+//! Everything that Loadline decides, as functions of values. No I/O, no clocks, no async.
+
+pub mod histogram;
+pub mod record;
+pub mod resources;
+pub mod rules;
+pub mod schedule;
+pub mod tally;
+pub mod units;

@@ -1,0 +1,350 @@
+//! The record of a capacity run, as saved in `report.json`. Every other view is rendered from it.
+//!
+//! It holds no queries, URL paths, bodies or secrets: operations appear by name.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    resources::{Incident, StageUsage, Usage},
+    rules::{Breach, GeneratorLimit, Rules, Signal},
+    schedule::Arrivals,
+    tally::{self, OperationTally, Requests, Tally},
+    units::{Percentile, Rate, millis, to_millis},
+};
+
+pub const SCHEMA_VERSION: &str = "loadline-report/v1";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Profile {
+    #[default]
+    Smoke,
+    Fixed,
+    Discover,
+    Soak,
+}
+
+impl Profile {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Smoke => "smoke",
+            Self::Fixed => "fixed",
+            Self::Discover => "discover",
+            Self::Soak => "soak",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Open,
+    Closed,
+}
+
+/// How a run ended. The binary turns this into its exit code.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Passed,
+    /// The target missed a gate, or no rate was stable.
+    Failed,
+    /// Also the state of a report saved while its run was going on.
+    #[default]
+    Invalid,
+    Interrupted,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema_version: String,
+    pub loadline_version: String,
+    /// The start in Unix nanoseconds.
+    pub run_id: String,
+    /// The plan's name.
+    pub suite: String,
+    pub scenario: String,
+    pub mode: Mode,
+    pub profile: Profile,
+    pub comparable: bool,
+    pub instance_label: String,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git_revision: Option<String>,
+    /// Of the machine that ran the controller.
+    pub detected_cpus: u32,
+    pub detected_memory_bytes: u64,
+
+    pub verdict: Verdict,
+    /// False for a diagnostic scenario or a closed loop, whose `safe_capacity` is 0.
+    pub sizing: bool,
+    /// 70% of `last_stable_rate`; 0 when the run is invalid or not for sizing.
+    pub safe_capacity: f64,
+    /// The rate achieved in the stage that the result rests on; 0 when no stage was stable.
+    pub last_stable_rate: f64,
+    /// The rate offered at the failing edge.
+    pub first_unstable_rate: Option<Rate>,
+    /// The target's limit was not reached, so the result is only "at least".
+    pub lower_bound: bool,
+    pub limiting_signal: Option<Signal>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saturation_reason: Option<String>,
+    #[serde(default)]
+    pub invalid_reasons: Vec<String>,
+    /// Things that a reader should know and that void nothing.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// Indexes into `phases`: the stage that the result rests on, and the one at the failing edge.
+    pub stable_phase: Option<usize>,
+    pub unstable_phase: Option<usize>,
+
+    /// Over all measured stages.
+    pub requests: Requests,
+    /// Failures by class over all measured stages, with a `total` when there are any.
+    pub errors: BTreeMap<String, u64>,
+    /// These three cover [`Report::headline_phases`].
+    pub throughput: f64,
+    pub latency: Latency,
+    #[serde(default)]
+    pub latency_histogram: Vec<Bucket>,
+    /// For each target component, at the stable stage.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resource_per_successful_operation: BTreeMap<String, Cost>,
+    pub generators: Vec<GeneratorRecord>,
+    #[serde(default)]
+    pub incidents: Vec<Incident>,
+
+    pub settings: Settings,
+    pub rules: Rules,
+    /// The low-load p95 that the relative latency rule compared with.
+    pub baseline_p95_ms: Option<f64>,
+    pub phases: Vec<Phase>,
+    pub samples: Vec<Sample>,
+}
+
+impl Report {
+    pub fn stable(&self) -> Option<&Phase> {
+        self.phases.get(self.stable_phase?)
+    }
+
+    pub fn unstable(&self) -> Option<&Phase> {
+        self.phases.get(self.unstable_phase?)
+    }
+
+    pub fn measured_phases(&self) -> impl Iterator<Item = &Phase> {
+        self.phases.iter().filter(|phase| phase.kind.is_measured())
+    }
+
+    /// The stages that the headline figures describe. A search overloads its target on purpose, so only its
+    /// stable stage speaks for it; blending in the others would give a latency that no user would see.
+    pub fn headline_phases(&self) -> Vec<&Phase> {
+        match self.stable().or(self.unstable()) {
+            Some(phase) if self.profile == Profile::Discover => vec![phase],
+            _ => self.measured_phases().collect(),
+        }
+    }
+
+    /// Each operation's tally over [`Report::headline_phases`].
+    pub fn headline_operations(&self) -> Vec<OperationTally> {
+        let mut operations = Vec::new();
+        for phase in self.headline_phases() {
+            tally::merge_operations(&mut operations, &phase.operations);
+        }
+        operations
+    }
+}
+
+/// Percentiles are `null` when nothing was timed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Latency {
+    pub count: u64,
+    pub p50_ms: Option<f64>,
+    pub p95_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub max_ms: Option<f64>,
+    /// Percentiles that fall among timeouts, so that their true value is higher.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub at_least: Vec<String>,
+    /// Percentiles that rest on too few samples to differ from the slowest one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub too_few_samples: Vec<String>,
+}
+
+impl Latency {
+    pub fn of(tally: &Tally) -> Self {
+        let count = tally.latency.count();
+        let found = [Percentile::P50, Percentile::P95, Percentile::P99, Percentile::MAX]
+            .map(|percentile| tally.latency_at(percentile).map(|quantile| (percentile, quantile)));
+        let [p50_ms, p95_ms, p99_ms, max_ms] = found.map(|found| found.map(|(_, quantile)| to_millis(quantile.value)));
+        let known = || found.iter().flatten();
+        Self {
+            count,
+            p50_ms,
+            p95_ms,
+            p99_ms,
+            max_ms,
+            at_least: known().filter(|(_, quantile)| quantile.at_least).map(|(p, _)| p.to_string()).collect(),
+            too_few_samples: known().filter(|(p, _)| count < p.samples_needed()).map(|(p, _)| p.to_string()).collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Bucket {
+    pub upper_bound_ms: f64,
+    pub count: u64,
+}
+
+/// What one successful operation costs a component.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    pub cpu_seconds: Option<f64>,
+    /// The peak working set divided by the achieved rate: bytes per operation per second.
+    pub working_set_bytes: Option<f64>,
+}
+
+/// One generator process, over the measured stages.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct GeneratorRecord {
+    pub name: String,
+    pub threads: u32,
+    pub requests: Requests,
+    pub lateness_p50_ms: Option<f64>,
+    pub lateness_p99_ms: Option<f64>,
+    pub lateness_max_ms: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+}
+
+/// How the run was configured, redacted.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// The command that reproduces the run, with paths, queries, bodies and credentials hidden.
+    pub command: String,
+    /// Scheme, host and port of each target.
+    pub origins: Vec<String>,
+    /// The addresses that connections were made to.
+    pub addresses: Vec<String>,
+    pub protocols: Vec<String>,
+    /// Whether the generator ran on the target's machine.
+    pub co_located: bool,
+    /// Operations' weights in the mix.
+    pub mix: BTreeMap<String, u32>,
+    pub arrivals: Arrivals,
+    pub seed: u64,
+    pub threads: u32,
+    pub connections: Option<u32>,
+    #[serde(rename = "timeout_ms", with = "millis")]
+    pub timeout: Duration,
+    #[serde(rename = "interval_ms", with = "millis")]
+    pub interval: Duration,
+    pub rate: Option<Rate>,
+    pub start_rate: Option<Rate>,
+    pub max_rate: Option<Rate>,
+    /// `null` when the search chose each stage's length.
+    pub stage_duration_ms: Option<f64>,
+    /// What watched each component, such as `process` or `docker`.
+    pub observers: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PhaseKind {
+    Warmup,
+    /// A fixed stage, or one of a search's climb.
+    #[default]
+    Stage,
+    /// Between a stable and an unstable rate.
+    Refine,
+    /// Proves the target healthy again after an overload.
+    Recovery,
+    /// The long stage that a search's result rests on.
+    Confirm,
+    Cooldown,
+}
+
+impl PhaseKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Warmup => "warmup",
+            Self::Stage => "stage",
+            Self::Refine => "refine",
+            Self::Recovery => "recovery",
+            Self::Confirm => "confirm",
+            Self::Cooldown => "cooldown",
+        }
+    }
+
+    pub fn is_measured(self) -> bool {
+        !matches!(self, Self::Warmup | Self::Cooldown)
+    }
+}
+
+/// One stage. A request belongs to the stage that scheduled it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Phase {
+    pub name: String,
+    pub kind: PhaseKind,
+    /// `null` in a closed loop or a cool-down.
+    pub target_rate: Option<Rate>,
+    pub started_at: Timestamp,
+    /// When its last request had ended.
+    pub ended_at: Timestamp,
+    pub planned_seconds: f64,
+    /// How long slots were scheduled: less than planned if the stage was left early.
+    pub window_seconds: f64,
+    /// Successes divided by the window.
+    pub achieved_rate: f64,
+    pub stable: bool,
+    /// Why it was not stable, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Every rule that it broke, causes first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub breaches: Vec<Breach>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generator_limit: Option<GeneratorLimit>,
+    pub requests: Requests,
+    pub latency: Latency,
+    pub components: BTreeMap<String, StageUsage>,
+    pub operations: Vec<OperationTally>,
+}
+
+impl Phase {
+    pub fn total(&self) -> Tally {
+        tally::total(&self.operations)
+    }
+}
+
+/// One interval of a measured stage: what ended in it, not what accumulated up to it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// The end of the interval.
+    pub at: Timestamp,
+    pub seconds: f64,
+    /// The phase's name, and its index in `phases`.
+    pub stage: String,
+    pub phase: usize,
+    pub target_rate: Option<Rate>,
+    pub achieved_rate: f64,
+    pub active_requests: u64,
+    pub latency: Latency,
+    pub errors: u64,
+    pub missed_requests: u64,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub components: BTreeMap<String, Usage>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
+    /// Absent while every observer is well.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observer_health: Option<String>,
+}

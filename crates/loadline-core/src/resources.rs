@@ -1,0 +1,151 @@
+//! What observers say about the target, the generator and the host. Missing is unknown, never 0.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Only a target's readings count toward its capacity. The others diagnose interference.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Target,
+    Generator,
+    /// Fixtures, exporters and collectors.
+    Support,
+    Host,
+}
+
+/// One component since its previous reading. Counters are cumulative, as their source reports them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub role: Role,
+    /// The time that the rates below cover, by the source's own clock. Absent on a first reading.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub span_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_seconds: Option<f64>,
+    /// A limit that the plan or the component's own container sets. Only this can break the CPU rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_quota_cores: Option<f64>,
+    /// Without a quota of its own: the cores that it may run on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_available_cores: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_used_cores: Option<f64>,
+    /// Used cores as a share of the quota, or else of the available cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_utilization: Option<f64>,
+    /// The busiest thread's share of one core. A single-threaded server saturates long before its host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busiest_thread: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_periods: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled_periods: Option<u64>,
+    /// Throttled periods as a share of those in the span. Absent when too few elapsed to tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled_fraction: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_set_bytes: Option<u64>,
+    /// A limit that the plan or the component's own container sets; for a host, its memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_rx_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_tx_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_read_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_write_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restarts: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oom_events: Option<u64>,
+}
+
+impl Usage {
+    pub fn memory_utilization(&self) -> Option<f64> {
+        Some(self.working_set_bytes? as f64 / self.memory_limit_bytes.filter(|limit| *limit > 0)? as f64)
+    }
+}
+
+/// Something that makes a run's measurements unfit for sizing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incident {
+    pub kind: IncidentKind,
+    /// The component, or the observer that failed.
+    pub subject: String,
+    /// The cause in words, free of URLs' paths and secrets.
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IncidentKind {
+    /// The target restarted or exited.
+    Restart,
+    OomKill,
+    CounterReset,
+    ObserverFailed,
+}
+
+/// What is new since the previous observation. A component with no fresh reading is absent, so a
+/// cached value is never counted twice.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Observation {
+    pub components: BTreeMap<String, Usage>,
+    /// The values that [`crate::rules::MetricRule`]s refer to, by name.
+    pub metrics: BTreeMap<String, f64>,
+    pub incidents: Vec<Incident>,
+}
+
+/// One component over a whole stage.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StageUsage {
+    pub role: Role,
+    pub samples: u32,
+    /// Rates are means over the samples, weighted by the time that each covers.
+    pub cpu_used_cores: Option<f64>,
+    pub cpu_utilization: Option<f64>,
+    pub busiest_thread: Option<f64>,
+    pub throttled_fraction: Option<f64>,
+    pub cpu_quota_cores: Option<f64>,
+    pub cpu_available_cores: Option<f64>,
+    pub peak_working_set_bytes: Option<u64>,
+    pub memory_limit_bytes: Option<u64>,
+}
+
+impl StageUsage {
+    /// Summarises one component's samples, oldest first.
+    pub fn of(samples: &[&Usage]) -> Self {
+        let mean = |rate: fn(&Usage) -> Option<f64>| {
+            let known = samples.iter().filter_map(|usage| rate(usage).zip(usage.span_seconds));
+            let (sum, seconds) =
+                known.fold((0.0, 0.0), |(sum, seconds), (rate, span)| (sum + rate * span, seconds + span));
+            (seconds > 0.0).then(|| sum / seconds)
+        };
+        let last = samples.last();
+        Self {
+            role: last.map(|usage| usage.role).unwrap_or_default(),
+            samples: samples.len() as u32,
+            cpu_used_cores: mean(|usage| usage.cpu_used_cores),
+            cpu_utilization: mean(|usage| usage.cpu_utilization),
+            busiest_thread: mean(|usage| usage.busiest_thread),
+            throttled_fraction: mean(|usage| usage.throttled_fraction),
+            cpu_quota_cores: last.and_then(|usage| usage.cpu_quota_cores),
+            cpu_available_cores: last.and_then(|usage| usage.cpu_available_cores),
+            peak_working_set_bytes: samples.iter().filter_map(|usage| usage.working_set_bytes).max(),
+            memory_limit_bytes: last.and_then(|usage| usage.memory_limit_bytes),
+        }
+    }
+
+    pub fn memory_utilization(&self) -> Option<f64> {
+        Some(self.peak_working_set_bytes? as f64 / self.memory_limit_bytes.filter(|limit| *limit > 0)? as f64)
+    }
+}

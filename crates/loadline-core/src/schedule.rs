@@ -1,0 +1,185 @@
+//! What a stage offers, and when each of its slots is due.
+//!
+//! Due times depend on nothing but the stage, so a slow target cannot slow the load down.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Rate, ceil_exact};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrivals {
+    #[default]
+    Even,
+    Poisson,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Load {
+    /// Slots fall due on a schedule, whatever the target does.
+    Open(Rate),
+    /// Each worker starts its next operation when its last one ends.
+    Closed { workers: u32 },
+}
+
+impl Load {
+    pub fn rate(self) -> Option<Rate> {
+        match self {
+            Self::Open(rate) => Some(rate),
+            Self::Closed { .. } => None,
+        }
+    }
+}
+
+/// Rate × duration, rounded up.
+pub fn slot_count(rate: Rate, duration: Duration) -> u64 {
+    ceil_exact(rate.get() * duration.as_secs_f64())
+}
+
+/// One of several load threads. It takes every `of`-th slot, so the shares add up exactly.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u64,
+    pub of: u64,
+}
+
+impl Shard {
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// This shard's part of `total`.
+    pub fn share(self, total: u64) -> u64 {
+        (total + self.of - 1 - self.index) / self.of
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Slot {
+    /// Position in the whole stage, over all shards.
+    pub number: u64,
+    /// Time since the start of the stage.
+    pub due: Duration,
+}
+
+/// One shard's slots, in order.
+#[derive(Debug, Clone)]
+pub struct Schedule {
+    rate: Rate,
+    duration: Duration,
+    shard: Shard,
+    taken: u64,
+    left: u64,
+    poisson: Option<Poisson>,
+}
+
+#[derive(Debug, Clone)]
+struct Poisson {
+    random: fastrand::Rng,
+    /// The share of the stage that lies after the last slot.
+    ahead: f64,
+}
+
+impl Schedule {
+    pub fn new(rate: Rate, duration: Duration, arrivals: Arrivals, seed: u64, shard: Shard) -> Self {
+        let random = fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..).wrapping_add(shard.index));
+        let poisson = (arrivals == Arrivals::Poisson).then_some(Poisson { random, ahead: 1.0 });
+        Self { rate, duration, shard, taken: 0, left: shard.share(slot_count(rate, duration)), poisson }
+    }
+
+    /// Passes over the slots due before `time` without visiting them, and says how many there were.
+    /// A generator that is far behind uses this to catch up in constant time.
+    pub fn skip_to(&mut self, time: Duration) -> u64 {
+        let skipped = match &mut self.poisson {
+            None => self.shard.share(slot_count(self.rate, time)).saturating_sub(self.taken).min(self.left),
+            Some(poisson) => {
+                let ahead = (1.0 - time.div_duration_f64(self.duration)).clamp(0.0, poisson.ahead);
+                let share = if poisson.ahead > 0.0 { 1.0 - ahead / poisson.ahead } else { 1.0 };
+                poisson.ahead = ahead;
+                (self.left as f64 * share).round() as u64
+            }
+        };
+        self.taken += skipped;
+        self.left -= skipped;
+        skipped
+    }
+}
+
+impl Iterator for Schedule {
+    type Item = Slot;
+
+    fn next(&mut self) -> Option<Slot> {
+        if self.left == 0 {
+            return None;
+        }
+        let number = self.shard.index + self.taken * self.shard.of;
+        let due = match &mut self.poisson {
+            None => Duration::from_secs_f64(number as f64 / self.rate.get()),
+            // A Poisson process with a known count is that many uniform times. This draws the earliest of
+            // those left, so the count is as exact as with even arrivals.
+            Some(poisson) => {
+                poisson.ahead *= (1.0 - poisson.random.f64()).powf(1.0 / self.left as f64);
+                self.duration.mul_f64(1.0 - poisson.ahead)
+            }
+        };
+        self.taken += 1;
+        self.left -= 1;
+        Some(Slot { number, due })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn slots(rate: f64, seconds: u64, arrivals: Arrivals, shards: u64) -> Vec<Slot> {
+        let schedule = |index| {
+            Schedule::new(Rate::clamped(rate), Duration::from_secs(seconds), arrivals, 1, Shard { index, of: shards })
+        };
+        let mut slots: Vec<_> = (0..shards).flat_map(schedule).collect();
+        slots.sort_by_key(|slot| slot.due);
+        slots
+    }
+
+    #[test]
+    fn the_count_is_exact_for_any_number_of_threads() {
+        for (rate, seconds, count) in [(30.0, 30, 900), (1.0, 10, 10), (0.2, 11, 3), (1.25, 8, 10), (1.1, 100, 110)] {
+            for shards in [1, 2, 7] {
+                assert_eq!(slots(rate, seconds, Arrivals::Even, shards), slots(rate, seconds, Arrivals::Even, 1));
+                assert_eq!(slots(rate, seconds, Arrivals::Even, shards).len(), count);
+                assert_eq!(slots(rate, seconds, Arrivals::Poisson, shards).len(), count);
+            }
+        }
+    }
+
+    #[test]
+    fn even_arrivals_start_at_once_without_a_burst() {
+        let due: Vec<_> = slots(1.25, 3, Arrivals::Even, 7).iter().map(|slot| slot.due.as_millis()).collect();
+        assert_eq!(due, [0, 800, 1600, 2400]);
+    }
+
+    #[test]
+    fn poisson_gaps_are_exponential_and_repeat_from_the_seed() {
+        let all = slots(1000.0, 20, Arrivals::Poisson, 3);
+        assert_eq!(all, slots(1000.0, 20, Arrivals::Poisson, 3));
+        assert!(all.last().unwrap().due <= Duration::from_secs(20));
+        for millis in [1, 3] {
+            let longer = all.windows(2).filter(|pair| pair[1].due - pair[0].due > Duration::from_millis(millis));
+            assert!((longer.count() as f64 / 20_000.0 - (-(millis as f64)).exp()).abs() < 0.01);
+        }
+    }
+
+    #[test]
+    fn skipping_loses_no_slot() {
+        for arrivals in [Arrivals::Even, Arrivals::Poisson] {
+            let shard = Shard { index: 1, of: 2 };
+            let mut schedule = Schedule::new(Rate::clamped(100.0), Duration::from_secs(10), arrivals, 1, shard);
+            let skipped = schedule.skip_to(Duration::from_secs(4));
+            let rest: Vec<_> = schedule.clone().collect();
+            assert_eq!((skipped, rest.len()), (200, 300));
+            assert!(rest[0].due >= Duration::from_secs(4));
+            assert_eq!(schedule.skip_to(Duration::from_secs(60)), 300);
+        }
+    }
+}
