@@ -1,0 +1,238 @@
+//! The few lines that a run ends on, and that its summary and its page open with.
+
+use std::collections::BTreeMap;
+
+use loadline_core::{
+    record::{Mode, Phase, Profile, Report, Verdict},
+    resources::Role,
+    rules::{SAFETY_FACTOR, Signal},
+    schedule::Arrivals,
+    tally::{self, Counter, Tally, Timing},
+    units::{Percentile, ceil_exact, show_count, show_duration, show_percent},
+};
+
+use crate::{
+    document::one_line,
+    failure,
+    wording::{self, at_least, rate},
+};
+
+/// More classes than this are left to the report's own table.
+const CLASSES_SHOWN: usize = 3;
+
+/// Plain text with no control characters.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Answer {
+    pub headline: String,
+    pub rows: Vec<(String, String)>,
+    pub advice: Vec<String>,
+}
+
+impl Answer {
+    pub fn new(headline: &str) -> Self {
+        Self { headline: one_line(headline), ..Self::default() }
+    }
+
+    pub fn row(&mut self, name: &str, value: &str) {
+        self.rows.push((one_line(name), one_line(value)));
+    }
+
+    pub fn advise(&mut self, advice: &str) {
+        self.advice.push(one_line(advice));
+    }
+}
+
+pub fn answer(report: &Report) -> Answer {
+    let total = tally::total(&report.headline_operations());
+    let mut answer = Answer::new(&headline(report));
+    for reason in &report.invalid_reasons {
+        answer.row("Invalid", reason);
+    }
+    if report.profile == Profile::Discover {
+        search_rows(&mut answer, report, &total);
+    } else {
+        gate_rows(&mut answer, report, &total);
+    }
+    caveats(&mut answer, report);
+    answer
+}
+
+pub(crate) fn is_void(report: &Report) -> bool {
+    matches!(report.verdict, Verdict::Invalid | Verdict::Interrupted)
+}
+
+fn headline(report: &Report) -> String {
+    let load = || {
+        let held = wording::seconds(report.measured_phases().map(|phase| phase.window_seconds).sum());
+        match report.settings.rate.filter(|_| report.mode != Mode::Closed) {
+            Some(offered) => format!("{} for {held}", rate(offered.get())),
+            None => format!("{} achieved over {held}", rate(report.throughput)),
+        }
+    };
+    match (report.verdict, report.profile) {
+        (Verdict::Interrupted, _) => "Interrupted: do not size on this run".to_owned(),
+        (Verdict::Invalid, _) if report.invalid_reasons.is_empty() => "Unfinished: do not size on this run".to_owned(),
+        (Verdict::Invalid, _) => "Invalid: do not size on this run".to_owned(),
+        (Verdict::Failed, Profile::Discover) => "No rate was stable".to_owned(),
+        (Verdict::Passed, Profile::Discover) if report.sizing => {
+            format!("Safe capacity: {}", at_least(rate(report.safe_capacity), report.lower_bound))
+        }
+        (Verdict::Passed, Profile::Discover) => "Finished: a diagnostic scenario, not for sizing".to_owned(),
+        (Verdict::Passed, Profile::Smoke) => format!("Smoke test passed: {}", load()),
+        (Verdict::Failed, Profile::Smoke) => format!("Smoke test failed: {}", load()),
+        (Verdict::Passed, _) => format!("Passed: {}", load()),
+        (Verdict::Failed, _) => format!("Failed: {}", load()),
+    }
+}
+
+fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
+    let stable = report.last_stable_rate > 0.0;
+    if stable {
+        let mut text = rate(report.last_stable_rate);
+        if is_void(report) || report.lower_bound {
+            text = format!("at least {text}");
+        }
+        if let Some(phase) = report.stable() {
+            text += &format!(", held for {}", wording::seconds(phase.window_seconds));
+        }
+        if report.safe_capacity > 0.0 {
+            text += &format!(" (safe capacity is {} of this)", show_percent(SAFETY_FACTOR));
+        }
+        answer.row("Last stable", &text);
+    }
+    if let Some(unstable) = report.first_unstable_rate {
+        answer.row(if stable { "First unstable" } else { "Lowest tried" }, &rate(unstable.get()));
+    }
+    let cause = [report.limiting_signal.map(wording::signal), report.saturation_reason.as_deref()];
+    let cause = cause.into_iter().flatten().collect::<Vec<_>>().join(": ");
+    if !cause.is_empty() {
+        answer.row("Gave out first", &cause);
+    }
+    if report.latency.count > 0 {
+        answer.row(if stable { "Latency when stable" } else { "Latency" }, &wording::latency(&report.latency));
+    }
+    if let Some(phase) = report.stable() {
+        let is_trigger = report.safe_capacity > 0.0 && !report.lower_bound;
+        resource_rows(answer, if is_trigger { "Scale out before" } else { "Usage when stable" }, phase);
+    }
+
+    // A search overloads its target on purpose, so failures further past the edge say nothing new.
+    error_row(answer, if stable { "Errors when stable" } else { "Errors" }, report, total);
+    let edge = report.unstable().filter(|_| stable).map(Phase::total).unwrap_or_default();
+    if edge.unexpected_failures() > 0 {
+        error_row(answer, "Errors when unstable", report, &edge);
+    }
+    let mut explained = total.clone();
+    explained.merge(&edge);
+    if explained.unexpected_failures() > 0 {
+        explain_errors(answer, &explained.errors);
+    }
+    if report.lower_bound && !is_void(report) {
+        answer.advise(if report.limiting_signal == Some(Signal::Generator) {
+            "The generator reached its limit first, so this is a lower bound. Lift that limit to find the target's."
+        } else {
+            "The target's limit was not reached, so this is a lower bound. Raise --max-rate to find it."
+        });
+    }
+}
+
+fn gate_rows(answer: &mut Answer, report: &Report, total: &Tally) {
+    let broken = report.measured_phases().filter(|phase| !phase.stable);
+    for (phase, breach) in broken.flat_map(|phase| phase.breaches.iter().map(move |breach| (phase, breach))) {
+        let several = report.measured_phases().nth(1).is_some();
+        answer.row(
+            "Broken rule",
+            &if several { format!("{}: {}", phase.name, breach.detail) } else { breach.detail.clone() },
+        );
+    }
+    if report.verdict == Verdict::Failed
+        && answer.rows.is_empty()
+        && let Some(reason) = &report.saturation_reason
+    {
+        answer.row("Broken rule", reason);
+    }
+    if is_void(report) && report.last_stable_rate > 0.0 {
+        answer.row("Last stable", &format!("at least {}", rate(report.last_stable_rate)));
+    }
+    if report.requests.scheduled > 0 {
+        answer.row("Requests", &wording::requests(report.requests));
+    }
+    answer.row("Throughput", &format!("{} succeeded", rate(report.throughput)));
+    answer.row("Latency", &wording::latency(&report.latency));
+    let wire = [Percentile::P50, Percentile::P95, Percentile::P99, Percentile::MAX]
+        .into_iter()
+        .filter_map(|at| Some(format!("{at} {}", show_duration(total.timing_at(Timing::Wire, at)?))));
+    let wire = wire.collect::<Vec<_>>().join(", ");
+    if !wire.is_empty() {
+        answer.row("On the wire", &wire);
+    }
+    if let Some(phase) = report.measured_phases().last() {
+        resource_rows(answer, "Usage", phase);
+    }
+    error_row(answer, "Errors", report, total);
+    if total.unexpected_failures() > 0 {
+        explain_errors(answer, &total.errors);
+    }
+}
+
+fn resource_rows(answer: &mut Answer, name: &str, phase: &Phase) {
+    for (component, usage) in phase.components.iter().filter(|(_, usage)| usage.role == Role::Target) {
+        let readings = [("CPU", wording::cpu(usage)), ("memory", wording::memory(usage))];
+        let known: Vec<_> = readings.into_iter().filter_map(|(name, text)| Some(format!("{name} {}", text?))).collect();
+        if !known.is_empty() {
+            answer.row(name, &format!("{component}: {}", known.join(", ")));
+        }
+    }
+}
+
+fn error_row(answer: &mut Answer, name: &str, report: &Report, tally: &Tally) {
+    let Some(share) = tally.error_rate() else { return };
+    let outcomes = tally.requests.outcomes();
+    let mut text = match tally.unexpected_failures() {
+        0 => format!("none in {}", wording::counted(outcomes, "request")),
+        failures => format!("{share} ({} of {})", show_count(failures), show_count(outcomes)),
+    };
+    if let expected @ 1.. = tally.count(Counter::ExpectedFailures) {
+        text += &format!(", besides {}", wording::counted(expected, "expected failure"));
+    }
+    let classes = wording::error_classes(&tally.errors);
+    for (index, (class, count)) in classes.iter().take(CLASSES_SHOWN).enumerate() {
+        text += &format!("{} {class} × {}", if index == 0 { ":" } else { "," }, show_count(*count));
+    }
+    if classes.len() > CLASSES_SHOWN {
+        text += &format!(" and {} more", classes.len() - CLASSES_SHOWN);
+    }
+    let limit = report.rules.errors;
+    if share <= limit && limit.get() > 0.0 && outcomes < ceil_exact(1.0 / limit.get()) {
+        text += &format!(" (too few samples to show a rate under {limit})");
+    }
+    answer.row(name, &text);
+}
+
+fn explain_errors(answer: &mut Answer, errors: &BTreeMap<String, u64>) {
+    for (class, _) in wording::error_classes(errors).into_iter().take(CLASSES_SHOWN) {
+        if let Some(explanation) = failure::explain(class) {
+            answer.advise(&format!("{class}: {explanation}."));
+        }
+    }
+}
+
+fn caveats(answer: &mut Answer, report: &Report) {
+    for note in &report.notes {
+        answer.advise(note);
+    }
+    if report.verdict != Verdict::Passed {
+        return;
+    }
+    if report.profile == Profile::Smoke {
+        return answer.advise("A smoke test is functional evidence only. Use loadline discover to find capacity.");
+    }
+    if report.mode == Mode::Closed {
+        answer.advise("A closed loop waits for the target, which hides queueing. Use loadline discover for sizing.");
+    } else if report.settings.arrivals == Arrivals::Even {
+        answer.advise("Even arrivals are the kindest case. Try --arrivals poisson for independent users.");
+    }
+    if report.settings.co_located {
+        answer.advise("The generator shared the target's machine. Repeat from another before sizing production.");
+    }
+}

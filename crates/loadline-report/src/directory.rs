@@ -1,0 +1,47 @@
+//! The directory that holds one run's files.
+
+use std::path::{Path, PathBuf};
+
+use loadline_core::record::Report;
+
+use crate::{
+    file::{ReportError, create_new_directory, slug, to_json, write_atomically},
+    markdown, run, samples,
+};
+
+pub(crate) const REPORT_FILE: &str = "report.json";
+
+#[derive(Debug, Clone)]
+pub struct RunDirectory {
+    path: PathBuf,
+}
+
+impl RunDirectory {
+    /// Makes a new directory under `output`. Its name sorts by start time.
+    pub fn create(output: &Path, report: &Report) -> Result<Self, ReportError> {
+        let name = format!(
+            "{}-{:09}-{}-{}-{}",
+            report.started_at.strftime("%Y%m%d-%H%M%S"),
+            report.started_at.subsec_nanosecond(),
+            slug(&report.scenario, 48),
+            report.profile.name(),
+            slug(&report.instance_label, 64),
+        );
+        Ok(Self { path: create_new_directory(output, &name)? })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Writes `report.json` alone, from which the other files can be rendered after a crash.
+    pub fn checkpoint(&self, report: &Report) -> Result<(), ReportError> {
+        write_atomically(&self.path.join(REPORT_FILE), &to_json(report))
+    }
+
+    pub fn save(&self, report: &Report) -> Result<(), ReportError> {
+        self.checkpoint(report)?;
+        write_atomically(&self.path.join("samples.csv"), &samples::to_csv(report))?;
+        write_atomically(&self.path.join("summary.md"), &markdown::render(&run::document(report)))
+    }
+}

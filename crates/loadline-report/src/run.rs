@@ -1,0 +1,292 @@
+//! One run as a document: the answer, then the evidence for it.
+
+use std::collections::BTreeMap;
+
+use loadline_core::{
+    record::{Latency, Phase, Profile, Report, Verdict},
+    resources::{Role, StageUsage},
+    rules::{Rules, Slo},
+    schedule::Arrivals,
+    tally::{self, OperationTally, Timing},
+    units::{Percentile, Ratio, show_bytes, show_count, show_duration, show_millis, show_number, show_percent},
+};
+
+use crate::{
+    answer::answer,
+    document::{Block, Cell, Document, Section, Table, Tone},
+    failure,
+    wording::{self, at_least, rate},
+};
+
+pub(crate) fn document(report: &Report) -> Document {
+    let operations = report.headline_operations();
+    let scope = match report.headline_phases().as_slice() {
+        [phase] if report.profile == Profile::Discover => format!(" at {}", offered(phase).unwrap_or_default()),
+        _ => String::new(),
+    };
+    let sections = [
+        Section::of("Stages", [stages(report)]),
+        Section::of(format!("Percentiles{scope}"), percentiles(&operations)),
+        Section::of("Errors by class", errors(report)),
+        Section::of(format!("Operations{scope}"), [operation_table(&operations)]),
+        Section::of("Components", components(report, &scope)),
+        Section::of("Generators", [generators(report)]),
+        Section::of("Settings", settings(report)),
+    ];
+    let mut context = vec![report.profile.name().to_owned(), report.instance_label.clone(), wording::started(report)];
+    context.retain(|fact| !fact.is_empty());
+    Document {
+        title: title(report),
+        context,
+        tone: tone(report),
+        answer: answer(report),
+        sections: sections.into_iter().flatten().collect(),
+    }
+}
+
+pub(crate) fn title(report: &Report) -> String {
+    if report.suite.is_empty() || report.suite == report.scenario {
+        report.scenario.clone()
+    } else {
+        format!("{} / {}", report.suite, report.scenario)
+    }
+}
+
+pub(crate) fn tone(report: &Report) -> Tone {
+    match report.verdict {
+        Verdict::Passed => Tone::Good,
+        Verdict::Failed => Tone::Bad,
+        Verdict::Invalid | Verdict::Interrupted => Tone::Doubtful,
+    }
+}
+
+fn offered(phase: &Phase) -> Option<String> {
+    phase.target_rate.map(|offered| rate(offered.get()))
+}
+
+pub(crate) fn outcome(phase: &Phase) -> Cell {
+    let because = |word: &str| phase.reason.as_ref().map_or(word.to_owned(), |reason| format!("{word}: {reason}"));
+    if !phase.kind.is_measured() {
+        "not judged".into()
+    } else if phase.stable {
+        Cell::toned("stable", Tone::Good)
+    } else if phase.generator_limit.is_some() {
+        Cell::toned(because("generator-limited"), Tone::Doubtful)
+    } else {
+        Cell::toned(because("unstable"), Tone::Bad)
+    }
+}
+
+fn stages(report: &Report) -> Block {
+    let rows = report.phases.iter().filter(|phase| phase.kind.is_measured()).map(|phase| {
+        let [(_, p50), (_, p95), (_, p99), _] = wording::percentiles(&phase.latency);
+        let count = |count| (phase.requests.scheduled > 0).then(|| show_count(count)).into();
+        vec![
+            phase.name.as_str().into(),
+            offered(phase).into(),
+            rate(phase.achieved_rate).into(),
+            wording::seconds(phase.window_seconds).into(),
+            p50.into(),
+            p95.into(),
+            p99.into(),
+            count(phase.requests.failed),
+            count(phase.requests.missed),
+            outcome(phase),
+        ]
+    });
+    let names = ["Stage", "Offered", "Achieved", "Length", "p50", "p95", "p99", "Failed", "Missed", "Result"];
+    Block::Table(Table::new(&names, &[0, 9], rows))
+}
+
+fn percentiles(operations: &[OperationTally]) -> Vec<Block> {
+    const SHOWN: [Percentile; 6] =
+        [Percentile::P50, Percentile::P90, Percentile::P95, Percentile::P99, Percentile::P99_9, Percentile::MAX];
+    let total = tally::total(operations);
+    let timings = total.timings.iter().map(|(timing, histogram)| (timing_name(*timing), histogram, false));
+    let series = std::iter::once(("Latency".to_owned(), &total.latency, true)).chain(timings);
+    let rows = series.filter(|(_, histogram, _)| !histogram.is_empty()).map(|(name, histogram, holds_timeouts)| {
+        let value = |at: Percentile| {
+            let lower_bound = holds_timeouts && total.latency_at(at)?.at_least;
+            let mark = if histogram.count() < at.samples_needed() { " †" } else { "" };
+            Some(at_least(show_duration(histogram.percentile(at)?), lower_bound) + mark)
+        };
+        let mut row = vec![name.into(), show_count(histogram.count()).into()];
+        row.extend(SHOWN.map(|at| Cell::from(value(at))));
+        row
+    });
+    let mut names = vec!["Time".to_owned(), "Samples".to_owned()];
+    names.extend(SHOWN.map(|at| at.to_string()));
+    let table = Table::new(&names, &[0], rows);
+    let mut note = "Latency runs from when a request was due to its last byte, queueing included.".to_owned();
+    for (mark, meaning) in [('≥', "at least, since requests timed out"), ('†', "too few samples to tell from max")]
+    {
+        if table.rows.iter().flatten().any(|cell| cell.text.contains(mark)) {
+            note += &format!(" {mark} means {meaning}.");
+        }
+    }
+    vec![Block::Table(table), Block::Note(note)]
+}
+
+fn timing_name(timing: Timing) -> String {
+    match timing {
+        Timing::Wire => "On the wire".to_owned(),
+        Timing::Lateness => "Generator lateness".to_owned(),
+        Timing::Tls => "TLS handshake".to_owned(),
+        other => {
+            let name = serde_json::to_value(other).expect("a timing is a name");
+            let words = name.as_str().unwrap_or_default().replace('_', " ");
+            words[..1].to_uppercase() + &words[1..]
+        }
+    }
+}
+
+fn errors(report: &Report) -> Vec<Block> {
+    let rows = wording::error_classes(&report.errors).into_iter().map(|(class, count)| {
+        let share = Ratio::of(count, report.requests.outcomes()).map(|share| share.to_string());
+        vec![class.into(), show_count(count).into(), share.into(), failure::explain(class).unwrap_or_default().into()]
+    });
+    let mut blocks = vec![Block::Table(Table::new(&["Class", "Count", "Share", "Meaning"], &[0, 3], rows))];
+    if report.profile == Profile::Discover {
+        blocks.push(Block::Note("These cover every stage, including those that overloaded the target.".to_owned()));
+    }
+    blocks
+}
+
+fn operation_table(operations: &[OperationTally]) -> Block {
+    let row = |name: String, operation: &OperationTally| {
+        let requests = operation.tally.requests;
+        let mut row = vec![Cell::from(name)];
+        row.extend([requests.succeeded, requests.failed, requests.missed].map(|count| show_count(count).into()));
+        row.extend(wording::percentiles(&Latency::of(&operation.tally)).map(|(_, value)| value.into()));
+        row
+    };
+    let rows = operations.iter().flat_map(|operation| {
+        let steps = operation.steps.iter().map(|step| row(format!("{} › {}", operation.name, step.name), step));
+        std::iter::once(row(operation.name.clone(), operation)).chain(steps)
+    });
+    Block::Table(Table::new(&["Operation", "Succeeded", "Failed", "Missed", "p50", "p95", "p99", "max"], &[0], rows))
+}
+
+fn components(report: &Report, scope: &str) -> Vec<Block> {
+    let mut peaks = BTreeMap::<&str, &StageUsage>::new();
+    for (name, usage) in report.measured_phases().flat_map(|phase| &phase.components) {
+        let peak = peaks.entry(name).or_insert(usage);
+        if usage.peak_working_set_bytes > peak.peak_working_set_bytes {
+            *peak = usage;
+        }
+    }
+    let mut peaks: Vec<_> = peaks.into_iter().collect();
+    peaks.sort_by_key(|(_, usage)| usage.role);
+    let headline = report.headline_phases().pop();
+    let rows = peaks.into_iter().map(|(name, peak)| {
+        let usage = headline.and_then(|phase| phase.components.get(name));
+        let cost = report.resource_per_successful_operation.get(name).and_then(|cost| cost.cpu_seconds);
+        vec![
+            name.into(),
+            role_name(peak.role).into(),
+            usage.and_then(wording::cpu).into(),
+            usage.and_then(|usage| usage.throttled_fraction).map(show_percent).into(),
+            cost.map(wording::seconds).into(),
+            wording::memory(peak).into(),
+        ]
+    });
+    let names = ["Component", "Role", &format!("CPU{scope}"), "Throttled", "CPU per operation", "Peak memory"];
+    vec![
+        Block::Table(Table::new(&names, &[0, 1], rows)),
+        Block::Note("Only targets count toward capacity. Memory is sampled, so brief peaks can be missed.".to_owned()),
+    ]
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Target => "target",
+        Role::Generator => "generator",
+        Role::Support => "support",
+        Role::Host => "host",
+    }
+}
+
+fn generators(report: &Report) -> Block {
+    let rows = report.generators.iter().map(|generator| {
+        vec![
+            generator.name.as_str().into(),
+            generator.threads.to_string().into(),
+            show_count(generator.requests.scheduled).into(),
+            show_count(generator.requests.missed).into(),
+            generator.lateness_p99_ms.map(show_millis).into(),
+            generator.cpu_seconds.map(wording::seconds).into(),
+        ]
+    });
+    Block::Table(Table::new(&["Generator", "Threads", "Scheduled", "Missed", "p99 lateness", "CPU time"], &[0], rows))
+}
+
+/// The settings that shape a result, by name. An unknown one is empty.
+pub(crate) fn conditions(report: &Report) -> Vec<(&'static str, String)> {
+    let settings = &report.settings;
+    let recorded = !report.loadline_version.is_empty();
+    let known = |text: String| if recorded { text } else { String::new() };
+    let weight: f64 = settings.mix.values().copied().map(f64::from).sum();
+    let mix = settings.mix.iter().map(|(name, part)| format!("{name} {}", show_percent(f64::from(*part) / weight)));
+    let observers = settings.observers.iter().map(|(name, observer)| format!("{name} ({observer})"));
+    let machine = match (report.detected_cpus, report.detected_memory_bytes) {
+        (0, _) => String::new(),
+        (cpus, 0) => wording::counted(cpus.into(), "CPU"),
+        (cpus, bytes) => format!("{}, {}", wording::counted(cpus.into(), "CPU"), show_bytes(bytes as f64)),
+    };
+    let stage_length = settings.stage_duration_ms.map_or_else(|| "automatic".to_owned(), show_millis);
+    vec![
+        ("Mix", mix.collect::<Vec<_>>().join(", ")),
+        ("Protocols", settings.protocols.join(", ")),
+        ("Rate", settings.rate.map(|offered| rate(offered.get())).unwrap_or_default()),
+        ("Arrivals", known(if settings.arrivals == Arrivals::Even { "even" } else { "Poisson" }.to_owned())),
+        ("Stage length", if report.profile == Profile::Discover { known(stage_length) } else { String::new() }),
+        ("Connections", known(settings.connections.map_or("on demand".to_owned(), |cap| format!("at most {cap}")))),
+        ("Timeout", known(show_duration(settings.timeout))),
+        ("Rules", known(rules(&report.rules))),
+        ("Observers", observers.collect::<Vec<_>>().join(", ")),
+        ("Generator", known(if settings.co_located { "on the target's machine" } else { "remote" }.to_owned())),
+        ("Generator's machine", machine),
+    ]
+}
+
+fn rules(rules: &Rules) -> String {
+    let mut terms = vec![Slo { latency: rules.latency.clone(), errors: Some(rules.errors) }.to_string()];
+    terms.extend(rules.relative_latency.map(|relative| {
+        format!("p95 ≤ {} × baseline or baseline + {}", show_number(relative.factor), show_duration(relative.margin))
+    }));
+    terms.extend(rules.operations.iter().map(|(name, slo)| format!("{name}: {slo}")));
+    terms.extend(rules.backlog.then(|| "no growing backlog".to_owned()));
+    let shares = [
+        ("CPU", rules.cpu),
+        ("memory", rules.memory),
+        ("throttling", rules.throttling),
+        ("host memory", rules.host_memory),
+    ];
+    terms.extend(shares.into_iter().filter_map(|(name, limit)| Some(format!("{name} ≤ {}", limit?))));
+    for metric in &rules.metrics {
+        let bounds = [("≥", metric.min), ("≤", metric.max)].into_iter();
+        terms.extend(bounds.filter_map(|(sign, bound)| Some(format!("{} {sign} {}", metric.name, bound?))));
+    }
+    terms.join(", ")
+}
+
+fn settings(report: &Report) -> Vec<Block> {
+    let settings = &report.settings;
+    let mut facts = vec![("Target", settings.origins.join(", ")), ("Addresses", settings.addresses.join(", "))];
+    facts.extend(conditions(report));
+    facts.extend([
+        ("Baseline p95", report.baseline_p95_ms.map(show_millis).unwrap_or_default()),
+        ("Declared comparable", if report.comparable { "yes" } else { "no" }.to_owned()),
+        ("Revision", report.git_revision.clone().unwrap_or_default()),
+    ]);
+    if !report.loadline_version.is_empty() {
+        facts.extend([("Seed", settings.seed.to_string()), ("Loadline", report.loadline_version.clone())]);
+    }
+    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    let mut blocks = vec![Block::Facts(known.map(|(name, value)| (name.to_owned(), value)).collect())];
+    if !settings.command.is_empty() {
+        blocks.push(Block::Note("To reproduce it, fill in what is hidden and run:".to_owned()));
+        blocks.push(Block::Code(settings.command.clone()));
+    }
+    blocks
+}
