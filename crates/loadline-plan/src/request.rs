@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use url::Url;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -68,4 +68,45 @@ pub struct Connections {
     pub cap: Option<u32>,
     pub max_age: Option<Duration>,
     pub max_requests: Option<u64>,
+}
+
+impl std::str::FromStr for Resolve {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (host, rest) = text.split_once(':').filter(|(host, _)| !host.is_empty())?;
+            let (port, addresses) = rest.split_once(':')?;
+            let address = |address: &str| address.trim_matches(['[', ']', ' ']).parse().ok();
+            let addresses = addresses.split(',').map(address).collect::<Option<_>>()?;
+            Some(Self { host: host.to_lowercase(), port: port.parse().ok()?, addresses })
+        };
+        parse().ok_or_else(|| format!("`{text}` is not HOST:PORT:ADDRESS, such as shop.test:443:127.0.0.1"))
+    }
+}
+
+/// The headers of every request, unless the user replaces or removes them.
+pub(crate) const DEFAULT_HEADERS: [(HeaderName, &str); 2] =
+    [(header::USER_AGENT, concat!("loadline/", env!("CARGO_PKG_VERSION"))), (header::ACCEPT, "*/*")];
+
+/// Methods are case-sensitive, but whoever types `post` means the standard one.
+pub(crate) fn parse_method(text: &str) -> Result<Method, String> {
+    match text.to_ascii_uppercase().parse() {
+        Ok(Method::CONNECT) => Err("CONNECT opens a tunnel, which cannot be measured as a request".into()),
+        Ok(method) => Ok(method),
+        Err(_) => Err(format!("`{text}` is not an HTTP method, such as GET or POST")),
+    }
+}
+
+pub(crate) fn parse_header_name(text: &str) -> Result<HeaderName, String> {
+    match text.parse() {
+        Ok(header::TRANSFER_ENCODING) => Err("bodies are sent with a content-length; remove transfer-encoding".into()),
+        Ok(name) => Ok(name),
+        Err(_) => Err(format!("`{}` is not a header name; use letters, digits and hyphens", text.escape_debug())),
+    }
+}
+
+pub(crate) fn parse_header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, String> {
+    HeaderValue::from_str(text.trim_matches([' ', '\t']))
+        .map_err(|_| format!("the value of the header `{name}` holds a line break or another control character"))
 }

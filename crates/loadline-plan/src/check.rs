@@ -1,0 +1,57 @@
+//! What a response must look like to count as a success.
+
+use std::{ops::RangeInclusive, str::FromStr};
+
+/// Status codes and classes, typed as `200`, `200,404` or `2xx`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Statuses(Vec<RangeInclusive<u16>>);
+
+impl Statuses {
+    pub fn contains(&self, status: u16) -> bool {
+        self.0.iter().any(|range| range.contains(&status))
+    }
+}
+
+impl FromStr for Statuses {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = |term: &str| {
+            let term = term.trim().to_ascii_lowercase();
+            let (first, last) = match term.strip_suffix("xx") {
+                Some(class) => (format!("{class}00").parse(), format!("{class}99").parse()),
+                None => (term.parse(), term.parse()),
+            };
+            match (first, last) {
+                (Ok(first @ 100..=599), Ok(last)) => Ok(first..=last),
+                _ => Err(format!("`{term}` is not a status from 100 to 599 or a class such as 2xx")),
+            }
+        };
+        text.split(',').map(range).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Check {
+    pub(crate) status: Option<Statuses>,
+    pub(crate) body: Option<String>,
+}
+
+impl Check {
+    pub fn accepts_status(&self, status: u16) -> bool {
+        self.status.as_ref().map_or(matches!(status, 200..=299 | 304), |statuses| statuses.contains(status))
+    }
+
+    /// Whether the user named the statuses to accept.
+    pub fn expects_status(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub fn needs_body(&self) -> bool {
+        self.body.is_some()
+    }
+
+    pub fn accepts_body(&self, body: &[u8]) -> bool {
+        self.body.as_ref().is_none_or(|text| memchr::memmem::find(body, text.as_bytes()).is_some())
+    }
+}

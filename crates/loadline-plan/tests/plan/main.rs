@@ -1,0 +1,4 @@
+//! Flags and plan files as users write them.
+#![allow(clippy::unwrap_used)]
+
+mod flags;
