@@ -1,0 +1,106 @@
+//! Starting and stopping a role: as a process of its own, or inside a test.
+//!
+//! A role stops by having its runtime dropped, so whatever it owns must clean up in `Drop`.
+
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    thread,
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+
+use crate::{Role, ServeError, listen::Listener};
+
+/// Runs a role until SIGINT or SIGTERM. Prints `listening on http://ADDR` once it is ready.
+pub fn serve(role: Role) -> Result<(), ServeError> {
+    let (listen, usual_port) = role.listen();
+    let (address, watch_stdin) = (listen.address(usual_port), listen.exit_on_stdin_close);
+    let (runtime, address) = launch(role, address)?;
+    runtime.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        writeln!(io::stdout(), "listening on http://{address}")?;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            () = stdin_closed(), if watch_stdin => {}
+        }
+        Ok(())
+    })
+}
+
+/// Reads on a plain thread, because a runtime cannot shut down while one of its own threads is blocked in a read.
+async fn stdin_closed() {
+    let (closed, wait) = oneshot::channel();
+    thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
+    let _ = wait.await;
+}
+
+/// A role running inside this process, on threads of its own. Dropping it stops the role.
+#[derive(Debug)]
+pub struct Running {
+    address: SocketAddr,
+    runtime: Option<Runtime>,
+}
+
+impl Running {
+    /// Takes the words that would follow `loadline serve`, and a free port unless they name one.
+    pub fn start(words: &[&str]) -> Result<Self, ServeError> {
+        let role = Role::parse(words)?;
+        let address = role.listen().0.address(0);
+        let (runtime, address) = outside_async(|| launch(role, address))?;
+        Ok(Self { address, runtime: Some(runtime) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// `http://ADDR`, with no slash at the end.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        outside_async(|| drop(self.runtime.take()));
+    }
+}
+
+/// Tokio refuses to drop a runtime on a thread that is running another, as an async test's is.
+fn outside_async<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn launch(role: Role, address: SocketAddr) -> Result<(Runtime, SocketAddr), ServeError> {
+    make_room_for_connections();
+    let mut builder = Builder::new_multi_thread();
+    if matches!(role, Role::Queue(_)) {
+        // One thread carries several times the highest rate that the queue promises, and never has to wake another.
+        builder.worker_threads(1);
+    }
+    let runtime = builder.enable_all().build()?;
+    let _context = runtime.enter();
+    let listener = Listener::bind(address)?;
+    let address = listener.address;
+    runtime.spawn(role.start(listener)?);
+    Ok((runtime, address))
+}
+
+/// Best effort: a server that is refused this still works, with fewer connections or brief pauses.
+fn make_room_for_connections() {
+    // macOS reports no hard limit, yet may refuse a soft one above OPEN_MAX.
+    const OPEN_MAX: u64 = 10_240;
+    let limit = getrlimit(Resource::Nofile);
+    let most = limit.maximum.unwrap_or(OPEN_MAX).max(limit.current.unwrap_or(0));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(most), ..limit });
+    // Linux pauses a threaded process for milliseconds each time its descriptor table doubles, so grow it now.
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), most.min(32_768) as i32 - 1);
+}

@@ -1,0 +1,47 @@
+//! A small HTTP/1.1 client: one connection for each request.
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use loadline_lab::Running;
+use serde_json::Value;
+use tokio::net::TcpStream;
+
+pub fn start(words: &str) -> Running {
+    Running::start(&words.split(' ').collect::<Vec<_>>()).unwrap()
+}
+
+pub async fn open(server: &Running, request: http::request::Builder, body: String) -> Response<Incoming> {
+    let stream = TcpStream::connect(server.address()).await.unwrap();
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
+    tokio::spawn(connection);
+    let request = request.header("host", server.address().to_string()).body(Full::new(Bytes::from(body)));
+    sender.send_request(request.unwrap()).await.unwrap()
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub text: String,
+}
+
+impl Reply {
+    pub async fn read(response: Response<Incoming>) -> Self {
+        let status = response.status().as_u16();
+        Self { status, text: String::from_utf8(response.collect().await.unwrap().to_bytes().into()).unwrap() }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("{} {}", self.status, self.text))
+    }
+}
+
+pub async fn get(server: &Running, path: &str) -> Reply {
+    Reply::read(open(server, Request::get(path), String::new()).await).await
+}
+
+pub async fn post(server: &Running, path: &str, body: Value) -> Reply {
+    let request = Request::post(path).header("content-type", "application/json");
+    Reply::read(open(server, request, body.to_string()).await).await
+}

@@ -1,0 +1,5 @@
+//! The roles, tested over loopback sockets.
+#![cfg(test)]
+
+mod client;
+mod queue;
