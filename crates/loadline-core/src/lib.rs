@@ -6,4 +6,5 @@ pub mod resources;
 pub mod rules;
 pub mod schedule;
 pub mod tally;
+pub mod tracker;
 pub mod units;

@@ -1,0 +1,105 @@
+//! Turns the raw, cumulative readings of any source into [`Usage`](crate::resources::Usage) and [`Incident`]s.
+//!
+//! Sources only read. Differences, resets, restarts, OOM kills, cached values and silence are judged here, once.
+
+mod component;
+mod instance;
+mod metric;
+mod reading;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, mem, time::Duration};
+
+pub use reading::{Combine, ComponentReading, Limits, MetricKind, MetricReading, Point, Reading, Readings};
+
+use self::{component::Component, metric::Metric};
+use crate::resources::{Incident, IncidentKind, Observation};
+
+/// Over a shorter span, the kernel's tick and the jitter of reading outweigh the rate.
+const MIN_SPAN_SECONDS: f64 = 0.1;
+
+/// An observer has failed after this many failed attempts in a row, if they cover [`FAILING_FOR`].
+const FAILED_ATTEMPTS: u32 = 3;
+const FAILING_FOR: Duration = Duration::from_secs(2);
+
+/// cAdvisor serves the same cached values for up to 30 s in common set-ups. Longer means that it is stuck.
+const STALE_FOR: Duration = Duration::from_secs(45);
+
+#[derive(Debug, Default)]
+pub struct Tracker {
+    observers: BTreeMap<String, Silence>,
+    components: BTreeMap<String, Component>,
+    metrics: BTreeMap<String, Metric>,
+    incidents: Vec<Incident>,
+}
+
+/// An observer's attempts since its last fresh reading.
+#[derive(Debug, Default)]
+struct Silence {
+    since: Option<Duration>,
+    failures: u32,
+    reported: Option<String>,
+}
+
+impl Tracker {
+    /// Sets the limits that a plan states. Where the source knows a limit too, the tighter one counts.
+    pub fn set_limits(&mut self, component: &str, limits: Limits) {
+        self.components.entry(component.to_owned()).or_default().limits = limits;
+    }
+
+    /// Takes in one attempt of an observer, made at `now` on any steady clock.
+    pub fn record(&mut self, observer: &str, now: Duration, attempt: Result<Readings, String>) {
+        let fresh = attempt.map(|readings| self.absorb(readings));
+        let silence = self.observers.entry(observer.to_owned()).or_default();
+        if fresh == Ok(true) {
+            *silence = Silence::default();
+            return;
+        }
+        let silent_for = now.saturating_sub(*silence.since.get_or_insert(now));
+        silence.failures = if fresh.is_err() { silence.failures + 1 } else { 0 };
+        let detail = match fresh {
+            Err(cause) if silence.failures >= FAILED_ATTEMPTS && silent_for >= FAILING_FOR => cause,
+            _ if silent_for >= STALE_FOR => format!("it has had no fresh values for {} s", STALE_FOR.as_secs()),
+            _ => return,
+        };
+        if silence.reported.replace(detail.clone()).is_none() {
+            self.incidents.push(Incident { kind: IncidentKind::ObserverFailed, subject: observer.to_owned(), detail });
+        }
+    }
+
+    /// What is new since the previous call.
+    pub fn take(&mut self) -> Observation {
+        Observation {
+            components: (self.components.iter_mut())
+                .filter_map(|(name, component)| Some((name.clone(), component.take()?)))
+                .collect(),
+            metrics: self
+                .metrics
+                .iter_mut()
+                .filter_map(|(name, metric)| Some((name.clone(), metric.take()?)))
+                .collect(),
+            incidents: mem::take(&mut self.incidents),
+        }
+    }
+
+    /// Names the observers that are silent now, and why.
+    pub fn health(&self) -> Option<String> {
+        let silent: Vec<_> = (self.observers.iter())
+            .filter_map(|(name, silence)| Some(format!("{name}: {}", silence.reported.as_ref()?)))
+            .collect();
+        (!silent.is_empty()).then(|| silent.join("; "))
+    }
+
+    /// Whether the readings held anything but cached values.
+    fn absorb(&mut self, readings: Readings) -> bool {
+        let mut fresh = false;
+        for reading in readings.components {
+            fresh |= self.components.entry(reading.component.clone()).or_default().record(reading, &mut self.incidents);
+        }
+        for reading in readings.metrics {
+            fresh |= self.metrics.entry(reading.name.clone()).or_default().record(reading, &mut self.incidents);
+        }
+        fresh
+    }
+}

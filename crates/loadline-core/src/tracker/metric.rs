@@ -1,0 +1,53 @@
+//! A user's own metric: its series combined into one gauge or one rate.
+
+use std::collections::BTreeMap;
+
+use super::{Combine, MIN_SPAN_SECONDS, MetricKind, MetricReading, Point};
+use crate::resources::{Incident, IncidentKind};
+
+#[derive(Debug, Default)]
+pub(super) struct Metric {
+    kind: MetricKind,
+    combine: Combine,
+    latest: BTreeMap<String, Point>,
+    /// The points last reported, from which the next rates are taken.
+    reported: BTreeMap<String, Point>,
+}
+
+impl Metric {
+    /// Whether the reading held anything but cached values.
+    pub fn record(&mut self, reading: MetricReading, incidents: &mut Vec<Incident>) -> bool {
+        let MetricReading { name, kind, combine, series } = reading;
+        let fell = |(key, now): (&String, &Point)| self.latest.get(key).is_some_and(|before| now.value < before.value);
+        if kind == MetricKind::Rate && series.iter().any(fell) {
+            let detail = "the counter went down: its process restarted, or it is a gauge".to_owned();
+            incidents.push(Incident { kind: IncidentKind::CounterReset, subject: name, detail });
+            self.reported.clear();
+        }
+        let fresh = series != self.latest;
+        (self.kind, self.combine, self.latest) = (kind, combine, series);
+        fresh
+    }
+
+    /// The value since the previous one, once every series has a fresh point.
+    pub fn take(&mut self) -> Option<f64> {
+        let before = |key| self.reported.get(key);
+        if self.latest.iter().any(|(key, now)| before(key).is_some_and(|before| before.at_seconds == now.at_seconds)) {
+            return None;
+        }
+        let values = self.latest.iter().filter_map(|(key, now)| match self.kind {
+            MetricKind::Gauge => Some(now.value),
+            MetricKind::Rate => {
+                let before = before(key)?;
+                let span = now.at_seconds - before.at_seconds;
+                (span >= MIN_SPAN_SECONDS).then(|| (now.value - before.value) / span)
+            }
+        });
+        let value = values.filter(|value| value.is_finite()).reduce(|all, value| match self.combine {
+            Combine::Sum => all + value,
+            Combine::Max => all.max(value),
+        });
+        self.reported.clone_from(&self.latest);
+        value
+    }
+}

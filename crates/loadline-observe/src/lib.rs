@@ -1,0 +1,18 @@
+//! Reads what the target, the generator and the host use, without ever holding up the load.
+//!
+//! Every source gives raw [`Reading`](loadline_core::tracker::Reading)s, and the core's tracker judges them.
+
+mod cgroup;
+mod host;
+mod keyed;
+mod listener;
+mod local;
+mod observers;
+mod process;
+mod source;
+
+pub use host::{Machine, machine, own_cpu_time};
+pub use listener::{Listener, find_listener};
+pub use loadline_core::tracker::Limits;
+pub use observers::Observers;
+pub use source::{ObserveError, Source};

@@ -1,0 +1,69 @@
+//! A tree's resident memory, with the pages that its processes share counted once.
+//!
+//! The kernel finds shared pages by walking a process's page tables, at up to 10 ms per GiB. So the walks are rationed,
+//! and between two of them a process's resident size is corrected by the amount last found.
+
+use std::{collections::HashMap, fs, time::Instant};
+
+use super::tree::Tree;
+use crate::keyed::keyed;
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+/// Resident bytes that may be walked per second, and in one go. A larger process counts in full.
+const RATION: f64 = 128.0 * MIB;
+const MAX_RATION: f64 = 2048.0 * MIB;
+
+/// The fixed cost of a walk, as the bytes that would take as long.
+const WALK_OVERHEAD: f64 = 16.0 * MIB;
+
+#[derive(Debug, Clone, Copy)]
+struct Walk {
+    at: Instant,
+    /// Resident bytes that are other processes' share.
+    surplus: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SharedPages {
+    walks: HashMap<u32, Walk>,
+    /// Bytes walked that the ration has not yet paid off, and when that was.
+    debt: Option<(f64, Instant)>,
+}
+
+impl SharedPages {
+    pub fn working_set(&mut self, tree: &Tree) -> u64 {
+        let mut members: Vec<_> = tree.members().map(|member| (member, self.walks.get(&member.pid).copied())).collect();
+        if let [(only, _)] = members[..] {
+            return only.resident_bytes;
+        }
+        let now = Instant::now();
+        let mut debt = self.debt.map_or(0.0, |(debt, at)| (debt - RATION * (now - at).as_secs_f64()).max(0.0));
+        members.sort_by_key(|(_, walk)| walk.map(|walk| walk.at));
+        for (member, walk) in &mut members {
+            let cost = member.resident_bytes as f64 + WALK_OVERHEAD;
+            if cost > MAX_RATION {
+                continue;
+            }
+            // Half is kept back for new processes, which count in full until their first walk.
+            if debt + cost > MAX_RATION || (walk.is_some() && debt > MAX_RATION / 2.0) {
+                break;
+            }
+            debt += cost;
+            *walk = Some(Walk { at: now, surplus: surplus(member.pid).unwrap_or(0) });
+        }
+        self.debt = Some((debt, now));
+        self.walks = members.iter().filter_map(|(member, walk)| Some((member.pid, (*walk)?))).collect();
+        members
+            .iter()
+            .map(|(member, walk)| member.resident_bytes.saturating_sub(walk.map_or(0, |walk| walk.surplus)))
+            .sum()
+    }
+}
+
+/// Resident less proportional size. Unknown for another user's process.
+fn surplus(pid: u32) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    let kibibytes = |key| keyed(&text, key);
+    Some(kibibytes("Rss:")?.saturating_sub(kibibytes("Pss:")?) * 1024)
+}
