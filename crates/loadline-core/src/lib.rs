@@ -1,6 +1,8 @@
 //! Everything that Loadline decides, as functions of values. No I/O, no clocks, no async.
 
+pub mod compare;
 pub mod histogram;
+pub mod matrix;
 pub mod record;
 pub mod resources;
 pub mod rules;
