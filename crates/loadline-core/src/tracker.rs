@@ -83,6 +83,17 @@ impl Tracker {
         }
     }
 
+    /// Starts every span anew at its source's next fresh reading, so that no rate reaches back before now.
+    pub fn restart_spans(&mut self) {
+        self.components.values_mut().for_each(Component::restart_spans);
+        self.metrics.values_mut().for_each(Metric::restart_spans);
+    }
+
+    /// The time between a component's last two fresh readings. A fixture's is of no interest.
+    pub fn period(&self, component: &str) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.components.get(component)?.period_seconds()?).ok()
+    }
+
     /// Names the observers that are silent now, and why.
     pub fn health(&self) -> Option<String> {
         let silent: Vec<_> = (self.observers.iter())

@@ -2,9 +2,13 @@
 
 mod group;
 mod placement;
+mod probe;
+#[cfg(test)]
+mod tests;
 
 use loadline_core::tracker::Reading;
 
+pub(crate) use self::probe::CgroupProbe;
 use self::{group::Group, placement::Placement};
 
 /// The groups that limit a process. A limit is its own only if Loadline is not under it too.
@@ -69,7 +73,7 @@ impl Confinement {
     }
 
     pub fn oom_kills(&self) -> Option<u64> {
-        self.memory_leaf.as_ref()?.oom_kills()
+        [&self.memory_leaf, &self.memory].into_iter().flatten().filter_map(Group::oom_kills).max()
     }
 }
 

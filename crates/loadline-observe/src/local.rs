@@ -1,6 +1,6 @@
 //! Sources on this machine, read on request. They have a thread of their own because a read of /proc can block.
 
-use std::{io, sync::mpsc, thread, time::Instant};
+use std::{io, path::Path, sync::mpsc, thread, time::Instant};
 
 use loadline_core::{
     resources::Role,
@@ -10,6 +10,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::{
     ObserveError,
+    cgroup::CgroupProbe,
     host::HostProbe,
     observers::Attempt,
     process::{Census, ProcessProbe},
@@ -18,6 +19,7 @@ use crate::{
 #[derive(Debug)]
 enum Probe {
     Process(Box<ProcessProbe>),
+    Cgroup(Box<CgroupProbe>),
     Host(HostProbe),
 }
 
@@ -39,6 +41,11 @@ impl LocalProbes {
         Ok(kind)
     }
 
+    pub fn add_cgroup(&mut self, component: &str, role: Role, path: &Path) -> Result<&'static str, ObserveError> {
+        self.probes.push((component.to_owned(), role, Probe::Cgroup(Box::new(CgroupProbe::new(path)?))));
+        Ok("cgroup")
+    }
+
     pub fn add_host(&mut self) -> &'static str {
         self.probes.push(("host".to_owned(), Role::Host, Probe::Host(HostProbe::default())));
         "host"
@@ -51,6 +58,7 @@ impl LocalProbes {
             let reading = match (probe, &counted) {
                 (Probe::Process(probe), Ok(())) => probe.read(&self.census, &self.roots),
                 (Probe::Process(_), Err(error)) => Err(format!("cannot list /proc: {error}")),
+                (Probe::Cgroup(probe), _) => probe.read(),
                 (Probe::Host(probe), _) => probe.read(),
             };
             let at_seconds = (at - epoch).as_secs_f64();

@@ -6,7 +6,7 @@ use std::{
 };
 
 use loadline_core::{
-    resources::{Observation, Role},
+    resources::{Incident, Observation, Role},
     tracker::{Limits, Readings, Tracker},
 };
 use tokio::time::timeout;
@@ -56,6 +56,9 @@ impl Observers {
                 Source::Process { component, role, pid } => {
                     name(&component, probes.add_process(&component, role, pid)?)?
                 }
+                Source::Cgroup { component, role, path } => {
+                    name(&component, probes.add_cgroup(&component, role, &path)?)?
+                }
                 Source::Host => name("host", probes.add_host())?,
             }
         }
@@ -79,14 +82,19 @@ impl Observers {
 
     /// What is new since the previous call.
     pub async fn observe(&mut self) -> Observation {
-        for attempt in self.local.late_answer() {
-            self.record(attempt);
-        }
+        self.collect();
         let attempts = timeout(LOCAL_WAIT, self.local.read()).await.unwrap_or_else(|_| self.local.overdue());
         for attempt in attempts {
             self.record(attempt);
         }
         self.tracker.take()
+    }
+
+    /// Like [`Self::observe`], for the start of a stage: no later rate reaches back to the load before it.
+    pub async fn begin_stage(&mut self) -> Vec<Incident> {
+        self.collect();
+        self.tracker.restart_spans();
+        self.observe().await.incidents
     }
 
     /// How long the slowest source takes from one fresh sample to the next.
@@ -102,6 +110,13 @@ impl Observers {
     /// Names the observers that are silent now, and why.
     pub fn health(&self) -> Option<String> {
         self.tracker.health()
+    }
+
+    /// Takes in what has arrived unasked.
+    fn collect(&mut self) {
+        for attempt in self.local.late_answer() {
+            self.record(attempt);
+        }
     }
 
     fn record(&mut self, attempt: Attempt) {

@@ -1,6 +1,6 @@
 //! What can be observed, and why it may not be.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, path::PathBuf};
 
 use loadline_core::resources::Role;
 
@@ -10,6 +10,8 @@ pub enum Source {
     Process { component: String, role: Role, pid: u32 },
     /// This machine, as the component `host`.
     Host,
+    /// A cgroup, by its directory (on v1, under any controller) or by its name, such as `/system.slice/api.service`.
+    Cgroup { component: String, role: Role, path: PathBuf },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +34,8 @@ pub enum ObserveError {
     ActivatedListener { address: SocketAddr, name: String },
     #[error("the unrelated processes {pids:?} all listen on {address}; name the one to observe with --pid")]
     SeveralListeners { address: SocketAddr, pids: Vec<u32> },
+    #[error("`{}` is not a cgroup; give its directory under /sys/fs/cgroup or its name in /proc/PID/cgroup", path.display())]
+    NoSuchCgroup { path: PathBuf },
     #[error("two observers report on `{component}`; give each component its own name")]
     DuplicateComponent { component: String },
     #[error("the observer `{observer}` does not work: {cause}")]

@@ -59,6 +59,15 @@ impl Component {
         fresh
     }
 
+    pub fn restart_spans(&mut self) {
+        self.instances.values_mut().for_each(Instance::restart_span);
+    }
+
+    pub fn period_seconds(&self) -> Option<f64> {
+        let longest = self.instances.values().filter_map(Instance::period_seconds).reduce(f64::max);
+        longest.filter(|_| self.role != Role::Support)
+    }
+
     /// The usage since the previous one, once every replica has a fresh reading.
     pub fn take(&mut self) -> Option<Usage> {
         let running: Vec<_> = self.instances.values_mut().filter(|instance| instance.is_running()).collect();

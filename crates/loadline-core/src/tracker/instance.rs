@@ -34,13 +34,21 @@ pub(super) struct Instance {
     window: VecDeque<Reading>,
     /// The reading last reported, from which the next rates are taken.
     reported: Option<Reading>,
+    /// The next fresh reading only begins a span.
+    restarting: bool,
     /// The last count seen, since a stopped container may give none.
     oom_events: Option<u64>,
 }
 
 impl Instance {
     pub fn new(reading: Reading) -> Self {
-        Self { oom_events: reading.oom_events, latest: reading, window: VecDeque::new(), reported: None }
+        Self {
+            oom_events: reading.oom_events,
+            latest: reading,
+            window: VecDeque::new(),
+            reported: None,
+            restarting: false,
+        }
     }
 
     /// `None` if the reading is a cached one.
@@ -61,7 +69,19 @@ impl Instance {
                 self.window.pop_front();
             }
         }
+        if std::mem::take(&mut self.restarting) {
+            self.reported = Some(self.latest.clone());
+        }
         Some(Change { oom_kills, broke })
+    }
+
+    pub fn restart_span(&mut self) {
+        self.restarting = true;
+        self.reported = Some(self.latest.clone());
+    }
+
+    pub fn period_seconds(&self) -> Option<f64> {
+        Some(self.latest.at_seconds - self.window.back()?.at_seconds)
     }
 
     pub fn is_running(&self) -> bool {

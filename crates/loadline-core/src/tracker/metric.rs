@@ -12,6 +12,8 @@ pub(super) struct Metric {
     latest: BTreeMap<String, Point>,
     /// The points last reported, from which the next rates are taken.
     reported: BTreeMap<String, Point>,
+    /// The next fresh points only begin a span.
+    restarting: bool,
 }
 
 impl Metric {
@@ -26,13 +28,24 @@ impl Metric {
         }
         let fresh = series != self.latest;
         (self.kind, self.combine, self.latest) = (kind, combine, series);
+        if fresh && std::mem::take(&mut self.restarting) {
+            self.reported.clone_from(&self.latest);
+        }
         fresh
+    }
+
+    pub fn restart_spans(&mut self) {
+        match self.kind {
+            MetricKind::Gauge => self.reported.clone_from(&self.latest),
+            MetricKind::Rate => self.restarting = true,
+        }
     }
 
     /// The value since the previous one, once every series has a fresh point.
     pub fn take(&mut self) -> Option<f64> {
         let before = |key| self.reported.get(key);
-        if self.latest.iter().any(|(key, now)| before(key).is_some_and(|before| before.at_seconds == now.at_seconds)) {
+        let cached = |(key, now): (_, &Point)| before(key).is_some_and(|before| before.at_seconds == now.at_seconds);
+        if self.restarting || self.latest.iter().any(cached) {
             return None;
         }
         let values = self.latest.iter().filter_map(|(key, now)| match self.kind {

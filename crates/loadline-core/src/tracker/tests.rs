@@ -53,6 +53,19 @@ fn several_readings_between_observations_make_one_span() {
 }
 
 #[test]
+fn no_rate_reaches_back_before_a_restarted_span() {
+    let tracker = &mut Tracker::default();
+    let rate = |tracker: &mut _, at, total| metric(tracker, MetricKind::Rate, Combine::Sum, at, &[total]).0;
+    tracker.usage(cpu(0.0, 0.0));
+    rate(tracker, 0.0, 0.0);
+    tracker.restart_spans();
+    assert_eq!((tracker.see_all(vec![cpu(0.0, 0.0)]).0, rate(tracker, 0.0, 0.0)), (None, None));
+    assert_eq!((tracker.see_all(vec![cpu(6.0, 6.0)]).0, rate(tracker, 6.0, 6.0)), (None, None));
+    assert_eq!((tracker.usage(cpu(10.0, 7.0)).cpu_used_cores, rate(tracker, 10.0, 7.0)), (Some(0.25), Some(0.25)));
+    assert_eq!(tracker.period("api"), Some(Duration::from_secs(4)));
+}
+
+#[test]
 fn each_break_is_reported_once_and_its_interval_dropped() {
     let running = |at, used| Reading { started_at_seconds: Some(5.0), restarts: Some(2), ..cpu(at, used) };
     for (broken, kind) in [

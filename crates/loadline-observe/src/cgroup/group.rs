@@ -1,6 +1,9 @@
 //! The files of one cgroup directory. Each figure is looked for under its v2 name and then its v1 name.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use crate::keyed::keyed;
 
@@ -54,6 +57,34 @@ impl Group {
 
     pub fn oom_kills(&self) -> Option<u64> {
         self.value("memory.events", "oom_kill").or_else(|| self.value("memory.oom_control", "oom_kill"))
+    }
+
+    /// Bytes read and written, over all devices.
+    pub fn block_bytes(&self) -> Option<(u64, u64)> {
+        if let Some(text) = self.text("io.stat") {
+            let total =
+                |key| text.split_whitespace().filter_map(|word| word.strip_prefix(key)?.parse::<u64>().ok()).sum();
+            return Some((total("rbytes="), total("wbytes=")));
+        }
+        let text = self.text("blkio.throttle.io_service_bytes")?;
+        let total = |key| text.lines().filter_map(|line| keyed(line.split_once(' ')?.1, key)).sum();
+        Some((total("Read"), total("Write")))
+    }
+
+    /// The number of CPUs in its cpuset, which is a list such as `0-3,7`.
+    pub fn cpuset_cores(&self) -> Option<f64> {
+        let text = self.text("cpuset.cpus.effective").or_else(|| self.text("cpuset.effective_cpus"))?;
+        let size = |range: &str| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            Some(last.parse::<f64>().ok()? - first.parse::<f64>().ok()? + 1.0)
+        };
+        text.trim().split(',').map(size).sum()
+    }
+
+    /// This group and the directories above it.
+    pub fn lineage(&self) -> Vec<Self> {
+        let group = |(name, directory): (&Path, &Path)| Self { name: name.to_owned(), directory: directory.to_owned() };
+        self.name.ancestors().zip(self.directory.ancestors()).map(group).collect()
     }
 
     fn text(&self, file: &str) -> Option<String> {

@@ -157,3 +157,16 @@ async fn a_missing_process_is_an_error_with_a_remedy() {
         assert!(error.contains(&format!("no process {pid}")) && error.contains("--pid"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_stage_begins_with_the_incidents_so_far() {
+    let script = Script::start("read _");
+    let mut observers = Observers::start(vec![script.source("api")]).await.unwrap();
+    assert_eq!(observers.begin_stage().await, []);
+    drop(script);
+    let mut incidents = Vec::new();
+    for _ in 0..20 {
+        incidents.extend(observers.begin_stage().await);
+    }
+    assert_eq!(incidents.iter().map(|incident| incident.kind).collect::<Vec<_>>(), [IncidentKind::Restart]);
+}
