@@ -1,24 +1,38 @@
 //! The `loadline serve` roles. They share no protocol code with the side that tests them, so a mistake on one side
 //! cannot hide behind the same mistake on the other.
 
+mod extraction;
+mod fixture;
+mod gateway;
 mod lifetime;
 mod listen;
 mod queue;
+mod upstream;
+mod worker;
 
 use std::{io, net::SocketAddr};
 
 use futures_util::future::BoxFuture;
 
+pub use fixture::{FixtureArgs, SCRIPT_MARKER, TEXT_MARKER};
+pub use gateway::GatewayArgs;
 pub use lifetime::{Running, serve};
 pub use listen::Listen;
 use listen::Listener;
 pub use queue::{QueueArgs, Work};
+pub use worker::{WorkerArgs, find_browser};
 
 /// A built-in target or helper.
 #[derive(Debug, Clone, clap::Subcommand)]
 pub enum Role {
     /// A server of known capacity: a fixed number of slots, each with a fixed service time
     Queue(QueueArgs),
+    /// Fixed search results, web pages and controlled failures, in place of the Internet
+    Fixture(FixtureArgs),
+    /// A search and fetch gateway, over REST and MCP, in front of a fixture and a worker
+    Gateway(GatewayArgs),
+    /// Turns the fixture's pages into Markdown, running their JavaScript in a real browser on request
+    Worker(WorkerArgs),
 }
 
 impl Role {
@@ -37,6 +51,19 @@ impl Role {
     fn listen(&self) -> (&Listen, u16) {
         match self {
             Self::Queue(args) => (&args.listen, 8080),
+            Self::Fixture(args) => (&args.listen, 8081),
+            Self::Gateway(args) => (&args.listen, 8080),
+            Self::Worker(args) => (&args.listen, 8000),
+        }
+    }
+
+    /// The variable that replaces the usual port.
+    fn port_variable(&self) -> Option<&'static str> {
+        match self {
+            Self::Fixture(_) => Some("FIXTURE_PORT"),
+            Self::Gateway(_) => Some("SEARCHBASE_PORT"),
+            Self::Worker(_) => Some("LIGHTPANDA_WORKER_PORT"),
+            _ => None,
         }
     }
 
@@ -44,6 +71,9 @@ impl Role {
     fn start(self, listener: Listener) -> Result<BoxFuture<'static, ()>, ServeError> {
         match self {
             Self::Queue(args) => queue::start(&args, listener),
+            Self::Fixture(args) => Ok(fixture::start(&args, listener)),
+            Self::Gateway(args) => Ok(gateway::start(args, listener)),
+            Self::Worker(args) => Ok(worker::start(args, listener)),
         }
     }
 }
@@ -54,6 +84,8 @@ pub enum ServeError {
     PortTaken(SocketAddr),
     #[error("cannot listen on {address}: {cause}; give --listen an address of this machine and a port above 1023")]
     Listen { address: SocketAddr, cause: io::Error },
+    #[error("{name} is `{value}`, which is not a port; set it to a number up to 65535, or use --port")]
+    PortVariable { name: &'static str, value: String },
     #[error("cannot start the server: {0}")]
     Start(#[from] io::Error),
     #[error(transparent)]

@@ -3,6 +3,7 @@
 //! A role stops by having its runtime dropped, so whatever it owns must clean up in `Drop`.
 
 use std::{
+    env,
     io::{self, Write},
     net::SocketAddr,
     thread,
@@ -19,8 +20,7 @@ use crate::{Role, ServeError, listen::Listener};
 
 /// Runs a role until SIGINT or SIGTERM. Prints `listening on http://ADDR` once it is ready.
 pub fn serve(role: Role) -> Result<(), ServeError> {
-    let (listen, usual_port) = role.listen();
-    let (address, watch_stdin) = (listen.address(usual_port), listen.exit_on_stdin_close);
+    let (address, watch_stdin) = (chosen_address(&role)?, role.listen().0.exit_on_stdin_close);
     let (runtime, address) = launch(role, address)?;
     runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -33,6 +33,17 @@ pub fn serve(role: Role) -> Result<(), ServeError> {
         }
         Ok(())
     })
+}
+
+/// The port variable is read only when no flag decides, since Kubernetes sets names such as `FIXTURE_PORT` to URLs.
+fn chosen_address(role: &Role) -> Result<SocketAddr, ServeError> {
+    let (listen, usual_port) = role.listen();
+    let variable = role.port_variable().filter(|_| listen.listen.is_none() && listen.port.is_none());
+    let port = match variable.and_then(|name| Some((name, env::var(name).ok()?))) {
+        Some((name, value)) => value.parse().map_err(|_| ServeError::PortVariable { name, value })?,
+        None => usual_port,
+    };
+    Ok(listen.address(port))
 }
 
 /// Reads on a plain thread, because a runtime cannot shut down while one of its own threads is blocked in a read.

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use axum::Router;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use hyper::{
@@ -17,6 +18,7 @@ use hyper::{
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
+    service::TowerToHyperService,
 };
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -68,6 +70,12 @@ impl Listener {
             io::ErrorKind::AddrInUse => ServeError::PortTaken(address),
             _ => ServeError::Listen { address, cause },
         })
+    }
+
+    pub fn route(self, router: Router) -> BoxFuture<'static, ()> {
+        // Otherwise axum builds each handler's service again for every request.
+        let router = router.with_state(());
+        self.serve(move || TowerToHyperService::new(router.clone()))
     }
 
     /// Serves HTTP/1.1 and cleartext HTTP/2, with a service from `connected` for each connection.

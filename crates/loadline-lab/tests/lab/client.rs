@@ -1,5 +1,7 @@
 //! A small HTTP/1.1 client: one connection for each request.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
@@ -44,4 +46,40 @@ pub async fn get(server: &Running, path: &str) -> Reply {
 pub async fn post(server: &Running, path: &str, body: Value) -> Reply {
     let request = Request::post(path).header("content-type", "application/json");
     Reply::read(open(server, request, body.to_string()).await).await
+}
+
+/// Serves `router` on a free loopback port for as long as the test's runtime lives, and gives its URL.
+pub async fn mock(router: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async { axum::serve(listener, router).await });
+    url
+}
+
+/// A loopback port that no one should connect to.
+pub struct Tripwire(std::net::TcpListener);
+
+impl Tripwire {
+    pub fn new() -> Self {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self(listener)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}/", self.0.local_addr().unwrap())
+    }
+
+    pub fn tripped(&self) -> bool {
+        self.0.accept().is_ok()
+    }
+}
+
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let poll = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), poll).await.expect("the condition never held");
 }

@@ -2,4 +2,8 @@
 #![cfg(test)]
 
 mod client;
+mod fixture;
+mod gateway;
+mod mcp;
 mod queue;
+mod worker;
