@@ -108,8 +108,10 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     if !cause.is_empty() {
         answer.row("Gave out first", &cause);
     }
-    if report.latency.count > 0 {
-        answer.row(if stable { "Latency when stable" } else { "Latency" }, &wording::latency(&report.latency));
+    match report.stable().filter(|phase| phase.latency.count > 0) {
+        Some(phase) => answer.row("Latency when stable", &wording::latency(&phase.latency)),
+        None if report.latency.count > 0 => answer.row("Latency", &wording::latency(&report.latency)),
+        None => {}
     }
     if let Some(phase) = report.stable() {
         let is_trigger = report.safe_capacity > 0.0 && !report.lower_bound;

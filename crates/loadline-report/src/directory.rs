@@ -6,7 +6,7 @@ use loadline_core::record::Report;
 
 use crate::{
     file::{ReportError, create_new_directory, slug, to_json, write_atomically},
-    markdown, run, samples,
+    html, markdown, run, samples,
 };
 
 pub(crate) const REPORT_FILE: &str = "report.json";
@@ -30,6 +30,10 @@ impl RunDirectory {
         Ok(Self { path: create_new_directory(output, &name)? })
     }
 
+    pub fn at(path: &Path) -> Self {
+        Self { path: path.to_owned() }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -41,7 +45,14 @@ impl RunDirectory {
 
     pub fn save(&self, report: &Report) -> Result<(), ReportError> {
         self.checkpoint(report)?;
+        self.render(report)
+    }
+
+    /// Writes everything but `report.json`, so the measurements are left as they are.
+    pub fn render(&self, report: &Report) -> Result<(), ReportError> {
+        let document = run::document(report);
         write_atomically(&self.path.join("samples.csv"), &samples::to_csv(report))?;
-        write_atomically(&self.path.join("summary.md"), &markdown::render(&run::document(report)))
+        write_atomically(&self.path.join("summary.md"), &markdown::render(&document))?;
+        write_atomically(&self.path.join("report.html"), &html::render(&document))
     }
 }

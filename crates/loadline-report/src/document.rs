@@ -1,5 +1,7 @@
 //! What a report says, apart from how it is printed. Every string is plain text, which each format escapes.
 
+use maud::Markup;
+
 use crate::answer::Answer;
 
 #[derive(Debug, Clone)]
@@ -35,6 +37,11 @@ impl Section {
         let blocks: Vec<_> = blocks.into_iter().filter(|block| !empty(block)).collect();
         blocks.iter().any(|block| !matches!(block, Block::Note(_))).then(|| Self { title: title.into(), blocks })
     }
+
+    /// False for a section of figures and remarks on them, which a text format leaves out.
+    pub fn has_text(&self) -> bool {
+        self.blocks.iter().any(|block| !matches!(block, Block::Note(_) | Block::Figure(_)))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -44,6 +51,8 @@ pub enum Block {
     Facts(Vec<(String, String)>),
     Table(Table),
     Code(String),
+    /// Shown only in a page.
+    Figure(Markup),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -100,7 +109,7 @@ impl From<Option<String>> for Cell {
     }
 }
 
-/// Line breaks and terminal escapes in a name become spaces.
+/// Line breaks, terminal escapes and whatever else XML forbids become spaces.
 pub fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
 }

@@ -1,17 +1,26 @@
 //! Records into files and words. Nothing here measures or judges: every view is a function of a record.
 
 mod answer;
+pub mod compare;
 mod directory;
 pub mod document;
 mod failure;
 pub mod file;
+pub mod html;
+mod junit;
 pub mod markdown;
+pub mod matrix;
 mod run;
 mod samples;
+mod saved;
 mod searchbase;
 pub mod spreadsheet;
+pub mod terminal;
 mod wording;
 
 pub use answer::{Answer, answer};
 pub use directory::RunDirectory;
 pub use file::{ReportError, to_json};
+pub use junit::to_junit;
+pub use matrix::MatrixDirectory;
+pub use saved::{ReadError, Record, Saved};

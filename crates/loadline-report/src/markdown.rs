@@ -10,7 +10,7 @@ pub fn render(document: &Document) -> String {
         facts(&document.answer.rows),
     ];
     parts.extend(document.answer.advice.iter().map(|advice| format!("> {}", escape(advice))));
-    for section in &document.sections {
+    for section in document.sections.iter().filter(|section| section.has_text()) {
         parts.push(format!("## {}", escape(&section.title)));
         parts.extend(section.blocks.iter().map(block));
     }
@@ -23,6 +23,7 @@ fn block(block: &Block) -> String {
         Block::Note(text) => escape(text),
         Block::Facts(rows) => facts(rows),
         Block::Table(rows) => table(rows),
+        Block::Figure(_) => String::new(),
         Block::Code(code) => {
             let longest_run = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
             let fence = "`".repeat(longest_run.max(2) + 1);

@@ -1,16 +1,19 @@
 //! One run as a document: the answer, then the evidence for it.
 
+mod curves;
+mod settings;
+mod timeline;
+
 use std::collections::BTreeMap;
 
 use loadline_core::{
     record::{Latency, Phase, Profile, Report, Verdict},
     resources::{Role, StageUsage},
-    rules::{Rules, Slo},
-    schedule::Arrivals,
     tally::{self, OperationTally, Timing},
-    units::{Percentile, Ratio, show_bytes, show_count, show_duration, show_millis, show_number, show_percent},
+    units::{Percentile, Ratio, show_count, show_duration, show_millis, show_percent},
 };
 
+pub(crate) use self::settings::conditions;
 use crate::{
     answer::answer,
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -25,13 +28,15 @@ pub(crate) fn document(report: &Report) -> Document {
         _ => String::new(),
     };
     let sections = [
+        Section::of("Latency against rate", curves::against_rate(report)),
+        Section::of("Timeline", timeline::blocks(report)),
         Section::of("Stages", [stages(report)]),
         Section::of(format!("Percentiles{scope}"), percentiles(&operations)),
         Section::of("Errors by class", errors(report)),
         Section::of(format!("Operations{scope}"), [operation_table(&operations)]),
         Section::of("Components", components(report, &scope)),
         Section::of("Generators", [generators(report)]),
-        Section::of("Settings", settings(report)),
+        Section::of("Settings", settings::blocks(report)),
     ];
     let mut context = vec![report.profile.name().to_owned(), report.instance_label.clone(), wording::started(report)];
     context.retain(|fact| !fact.is_empty());
@@ -124,7 +129,7 @@ fn percentiles(operations: &[OperationTally]) -> Vec<Block> {
             note += &format!(" {mark} means {meaning}.");
         }
     }
-    vec![Block::Table(table), Block::Note(note)]
+    curves::against_percentile(&total).into_iter().chain([Block::Table(table), Block::Note(note)]).collect()
 }
 
 fn timing_name(timing: Timing) -> String {
@@ -133,8 +138,7 @@ fn timing_name(timing: Timing) -> String {
         Timing::Lateness => "Generator lateness".to_owned(),
         Timing::Tls => "TLS handshake".to_owned(),
         other => {
-            let name = serde_json::to_value(other).expect("a timing is a name");
-            let words = name.as_str().unwrap_or_default().replace('_', " ");
+            let words = wording::name_of(other);
             words[..1].to_uppercase() + &words[1..]
         }
     }
@@ -218,75 +222,4 @@ fn generators(report: &Report) -> Block {
         ]
     });
     Block::Table(Table::new(&["Generator", "Threads", "Scheduled", "Missed", "p99 lateness", "CPU time"], &[0], rows))
-}
-
-/// The settings that shape a result, by name. An unknown one is empty.
-pub(crate) fn conditions(report: &Report) -> Vec<(&'static str, String)> {
-    let settings = &report.settings;
-    let recorded = !report.loadline_version.is_empty();
-    let known = |text: String| if recorded { text } else { String::new() };
-    let weight: f64 = settings.mix.values().copied().map(f64::from).sum();
-    let mix = settings.mix.iter().map(|(name, part)| format!("{name} {}", show_percent(f64::from(*part) / weight)));
-    let observers = settings.observers.iter().map(|(name, observer)| format!("{name} ({observer})"));
-    let machine = match (report.detected_cpus, report.detected_memory_bytes) {
-        (0, _) => String::new(),
-        (cpus, 0) => wording::counted(cpus.into(), "CPU"),
-        (cpus, bytes) => format!("{}, {}", wording::counted(cpus.into(), "CPU"), show_bytes(bytes as f64)),
-    };
-    let stage_length = settings.stage_duration_ms.map_or_else(|| "automatic".to_owned(), show_millis);
-    vec![
-        ("Mix", mix.collect::<Vec<_>>().join(", ")),
-        ("Protocols", settings.protocols.join(", ")),
-        ("Rate", settings.rate.map(|offered| rate(offered.get())).unwrap_or_default()),
-        ("Arrivals", known(if settings.arrivals == Arrivals::Even { "even" } else { "Poisson" }.to_owned())),
-        ("Stage length", if report.profile == Profile::Discover { known(stage_length) } else { String::new() }),
-        ("Connections", known(settings.connections.map_or("on demand".to_owned(), |cap| format!("at most {cap}")))),
-        ("Timeout", known(show_duration(settings.timeout))),
-        ("Rules", known(rules(&report.rules))),
-        ("Observers", observers.collect::<Vec<_>>().join(", ")),
-        ("Generator", known(if settings.co_located { "on the target's machine" } else { "remote" }.to_owned())),
-        ("Generator's machine", machine),
-    ]
-}
-
-fn rules(rules: &Rules) -> String {
-    let mut terms = vec![Slo { latency: rules.latency.clone(), errors: Some(rules.errors) }.to_string()];
-    terms.extend(rules.relative_latency.map(|relative| {
-        format!("p95 ≤ {} × baseline or baseline + {}", show_number(relative.factor), show_duration(relative.margin))
-    }));
-    terms.extend(rules.operations.iter().map(|(name, slo)| format!("{name}: {slo}")));
-    terms.extend(rules.backlog.then(|| "no growing backlog".to_owned()));
-    let shares = [
-        ("CPU", rules.cpu),
-        ("memory", rules.memory),
-        ("throttling", rules.throttling),
-        ("host memory", rules.host_memory),
-    ];
-    terms.extend(shares.into_iter().filter_map(|(name, limit)| Some(format!("{name} ≤ {}", limit?))));
-    for metric in &rules.metrics {
-        let bounds = [("≥", metric.min), ("≤", metric.max)].into_iter();
-        terms.extend(bounds.filter_map(|(sign, bound)| Some(format!("{} {sign} {}", metric.name, bound?))));
-    }
-    terms.join(", ")
-}
-
-fn settings(report: &Report) -> Vec<Block> {
-    let settings = &report.settings;
-    let mut facts = vec![("Target", settings.origins.join(", ")), ("Addresses", settings.addresses.join(", "))];
-    facts.extend(conditions(report));
-    facts.extend([
-        ("Baseline p95", report.baseline_p95_ms.map(show_millis).unwrap_or_default()),
-        ("Declared comparable", if report.comparable { "yes" } else { "no" }.to_owned()),
-        ("Revision", report.git_revision.clone().unwrap_or_default()),
-    ]);
-    if !report.loadline_version.is_empty() {
-        facts.extend([("Seed", settings.seed.to_string()), ("Loadline", report.loadline_version.clone())]);
-    }
-    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
-    let mut blocks = vec![Block::Facts(known.map(|(name, value)| (name.to_owned(), value)).collect())];
-    if !settings.command.is_empty() {
-        blocks.push(Block::Note("To reproduce it, fill in what is hidden and run:".to_owned()));
-        blocks.push(Block::Code(settings.command.clone()));
-    }
-    blocks
 }

@@ -1,6 +1,7 @@
 //! Figures in words, the same in every view.
 
 use loadline_core::{
+    compare::Bound,
     record::{Latency, Report},
     resources::StageUsage,
     rules::Signal,
@@ -14,6 +15,22 @@ pub(crate) fn rate(per_second: f64) -> String {
 
 pub(crate) fn at_least(figure: String, lower_bound: bool) -> String {
     if lower_bound { format!("≥ {figure}") } else { figure }
+}
+
+pub(crate) fn bounded(figure: String, bound: Bound) -> String {
+    if bound == Bound::AtMost { format!("≤ {figure}") } else { at_least(figure, bound == Bound::AtLeast) }
+}
+
+/// A relative change, with its sign.
+pub(crate) fn change(share: f64) -> String {
+    // Adding zero turns a negative zero positive.
+    format!("{:+.1}%", (1000.0 * share).round() / 10.0 + 0.0)
+}
+
+/// A variant's name in the record, as words.
+pub(crate) fn name_of(variant: impl serde::Serialize) -> String {
+    let name = serde_json::to_value(variant).unwrap_or_default();
+    name.as_str().unwrap_or_default().replace('_', " ")
 }
 
 pub(crate) fn counted(count: u64, noun: &str) -> String {

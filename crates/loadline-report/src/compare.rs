@@ -1,0 +1,86 @@
+//! Runs compared with each other: side by side, or as a candidate against a baseline.
+
+mod gate;
+mod side_by_side;
+
+use std::path::Path;
+
+use loadline_core::{
+    compare::{Metric, Reading},
+    record::Report,
+    units::{show_bytes, show_millis, show_percent},
+};
+use serde::Serialize;
+
+pub use self::{gate::Gate, side_by_side::SideBySide};
+use crate::{
+    run,
+    wording::{self, at_least, rate},
+};
+
+/// A saved run, and the file that it came from.
+#[derive(Debug, Clone, Copy)]
+pub struct Run<'a> {
+    pub file: &'a Path,
+    pub report: &'a Report,
+}
+
+/// A condition that was not the same for every run.
+#[derive(Debug, Clone, Serialize)]
+pub struct Unlike {
+    pub condition: &'static str,
+    /// Each run's value, in order; empty where it was not recorded.
+    pub values: Vec<String>,
+}
+
+fn unlike(runs: &[Run]) -> Vec<Unlike> {
+    let conditions = |run: &Run| {
+        let report = run.report;
+        let runner = if report.loadline_version.is_empty() { "another runner" } else { "Loadline" };
+        let mut conditions = vec![
+            ("Scenario", run::title(report)),
+            ("Profile", report.profile.name().to_owned()),
+            ("Mode", wording::name_of(report.mode)),
+            ("Measured by", format!("{runner} {}", report.loadline_version).trim_end().to_owned()),
+        ];
+        conditions.extend(run::conditions(report));
+        conditions
+    };
+    let table: Vec<_> = runs.iter().map(conditions).collect();
+    let names = table.first().into_iter().flatten().map(|(name, _)| *name).enumerate();
+    let differing = names.filter_map(|(index, condition)| {
+        let values: Vec<_> = table.iter().map(|conditions| conditions[index].1.clone()).collect();
+        let mut known = values.iter().filter(|value| !value.is_empty());
+        let first = known.next()?;
+        known.any(|value| value != first).then(|| Unlike { condition, values: values.clone() })
+    });
+    differing.collect()
+}
+
+fn metric_name(metric: Metric) -> &'static str {
+    match metric {
+        Metric::SafeCapacity => "Safe capacity",
+        Metric::Throughput => "Throughput",
+        Metric::P50Ms => "p50",
+        Metric::P95Ms => "p95",
+        Metric::P99Ms => "p99",
+        Metric::ErrorRate => "Errors",
+        Metric::CpuSecondsPerOperation => "CPU per operation",
+        Metric::MemoryBytesPerOperation => "Memory per operation/s",
+    }
+}
+
+fn show(metric: Metric, reading: Reading) -> String {
+    let show = match metric {
+        Metric::SafeCapacity | Metric::Throughput => rate,
+        Metric::P50Ms | Metric::P95Ms | Metric::P99Ms => show_millis,
+        Metric::ErrorRate => show_percent,
+        Metric::CpuSecondsPerOperation => wording::seconds,
+        Metric::MemoryBytesPerOperation => show_bytes,
+    };
+    at_least(show(reading.value), reading.at_least)
+}
+
+fn why_invalid(report: &Report) -> String {
+    if report.invalid_reasons.is_empty() { "it did not finish".to_owned() } else { report.invalid_reasons.join("; ") }
+}

@@ -1,0 +1,202 @@
+//! Any runs in one table, with what makes them unlike.
+
+use loadline_core::{
+    compare::{Metric, Reading, is_valid, unlike_workload},
+    record::{Report, Verdict},
+    rules::Signal,
+};
+use serde::Serialize;
+
+use super::{Run, Unlike, metric_name, show, unlike, why_invalid};
+use crate::{
+    answer::Answer,
+    document::{Block, Cell, Document, Section, Table, Tone},
+    html::bars::{Bar, bars},
+    wording,
+};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct SideBySide {
+    /// Discoveries by safe capacity, highest first; then other runs as given; invalid runs last.
+    pub runs: Vec<Row>,
+    pub unlike: Vec<Unlike>,
+    #[serde(skip)]
+    same_workload: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Row {
+    /// A letter, in the order that the runs were given.
+    pub name: String,
+    pub file: String,
+    pub scenario: String,
+    pub instance_label: String,
+    pub profile: &'static str,
+    pub comparable: bool,
+    pub verdict: Verdict,
+    /// Why the run is invalid, if it is.
+    pub invalid: Option<String>,
+    pub limiting_signal: Option<Signal>,
+    pub safe_capacity: Option<Reading>,
+    pub readings: Vec<MetricReading>,
+    #[serde(skip)]
+    notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct MetricReading {
+    pub metric: Metric,
+    #[serde(flatten)]
+    pub reading: Reading,
+}
+
+impl Row {
+    fn of(index: usize, Run { file, report }: Run) -> Self {
+        let read = |metric: Metric| Some(MetricReading { metric, reading: metric.read(report)? });
+        Self {
+            name: ('A'..='Z').nth(index).map_or_else(|| (index + 1).to_string(), String::from),
+            file: file.display().to_string(),
+            scenario: report.scenario.clone(),
+            instance_label: report.instance_label.clone(),
+            profile: report.profile.name(),
+            comparable: report.comparable,
+            verdict: report.verdict,
+            invalid: (!is_valid(report)).then(|| why_invalid(report)),
+            limiting_signal: report.limiting_signal,
+            safe_capacity: Metric::SafeCapacity.read(report).filter(|reading| reading.value > 0.0),
+            readings: Metric::ALL
+                .into_iter()
+                .filter(|metric| *metric != Metric::SafeCapacity)
+                .filter_map(read)
+                .collect(),
+            notes: report.notes.clone(),
+        }
+    }
+
+    fn read(&self, metric: Metric) -> Option<Reading> {
+        let listed = self.readings.iter().find(|listed| listed.metric == metric).map(|listed| listed.reading);
+        if metric == Metric::SafeCapacity { self.safe_capacity } else { listed }
+    }
+
+    fn label(&self) -> String {
+        let label = if self.instance_label.is_empty() { &self.scenario } else { &self.instance_label };
+        format!("{} ({label})", self.name)
+    }
+
+    fn result(&self) -> Cell {
+        match (&self.invalid, self.verdict, self.limiting_signal) {
+            (Some(_), ..) => Cell::toned("invalid", Tone::Doubtful),
+            (_, Verdict::Failed, _) => Cell::toned("failed", Tone::Bad),
+            (_, _, Some(signal)) => format!("limited by {}", wording::signal(signal)).into(),
+            _ if self.safe_capacity.is_some_and(|safe| safe.at_least) => "limit not reached".into(),
+            _ => "passed".into(),
+        }
+    }
+}
+
+impl SideBySide {
+    pub fn of(runs: &[Run]) -> Self {
+        let mut rows: Vec<_> = runs.iter().enumerate().map(|(index, run)| (Row::of(index, *run), *run)).collect();
+        let rank =
+            |row: &Row| row.safe_capacity.map_or(if row.invalid.is_some() { -1.0 } else { 0.0 }, |safe| safe.value);
+        rows.sort_by(|a, b| rank(&b.0).total_cmp(&rank(&a.0)));
+        let (rows, runs): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        let valid: Vec<&Report> = runs.iter().map(|run| run.report).filter(|report| is_valid(report)).collect();
+        Self { runs: rows, unlike: unlike(&runs), same_workload: unlike_workload(&valid).is_empty() }
+    }
+
+    pub fn document(&self) -> Document {
+        let metrics: Vec<_> =
+            Metric::ALL.into_iter().filter(|metric| self.runs.iter().any(|row| row.read(*metric).is_some())).collect();
+        let drawn = [Metric::SafeCapacity, Metric::Throughput, Metric::P95Ms];
+        let figures = drawn.into_iter().filter(|metric| metrics.contains(metric)).map(|metric| self.figure(metric));
+        let files = self.runs.iter().map(|row| (row.name.clone(), row.file.clone())).collect();
+        let sections = [
+            Section::of("Runs", std::iter::once(self.table(&metrics)).chain(figures)),
+            Section::of("What makes them unlike", [self.unlike_table()]),
+            Section::of("Files", [Block::Facts(files)]),
+        ];
+        Document {
+            title: "Comparison".to_owned(),
+            context: vec![wording::counted(self.runs.len() as u64, "run")],
+            tone: Tone::Plain,
+            answer: self.answer(),
+            sections: sections.into_iter().flatten().collect(),
+        }
+    }
+
+    fn answer(&self) -> Answer {
+        let ranked: Vec<_> = self.runs.iter().filter_map(|row| Some((row, row.safe_capacity?))).collect();
+        let mut answer = Answer::new(&match ranked.as_slice() {
+            // A lower bound further down the list could be the highest of all.
+            [(top, safe), rest @ ..]
+                if self.same_workload
+                    && !rest.is_empty()
+                    && rest.iter().all(|(_, other)| !other.at_least && other.value < safe.value) =>
+            {
+                format!("{} has the highest safe capacity: {}", top.label(), show(Metric::SafeCapacity, *safe))
+            }
+            _ => format!("{} side by side", wording::counted(self.runs.len() as u64, "run")),
+        });
+        for row in &self.runs {
+            if let Some(reason) = &row.invalid {
+                answer.row("Invalid, not ranked", &format!("{}: {reason}", row.label()));
+            }
+        }
+        if !self.unlike.is_empty() {
+            let conditions: Vec<_> = self.unlike.iter().map(|unlike| unlike.condition.to_lowercase()).collect();
+            answer.row("Unlike in", &conditions.join(", "));
+        }
+        if !self.same_workload {
+            answer.advise("The runs had different workloads, so their figures do not rank the targets.");
+        }
+        if ranked.iter().any(|(_, safe)| safe.at_least) {
+            answer.advise("≥ is a lower bound: the limit was not reached, and may lie above any other run's.");
+        }
+        for row in &self.runs {
+            row.notes.iter().for_each(|note| answer.advise(&format!("{}: {note}", row.name)));
+        }
+        answer.advise("No significance is claimed. For a verdict, repeat the runs and use --baseline and --candidate.");
+        answer
+    }
+
+    fn table(&self, metrics: &[Metric]) -> Block {
+        let mut names = vec!["Run", "Scenario", "Instance", "Profile"];
+        names.extend(metrics.iter().copied().map(metric_name));
+        names.extend(["Comparable", "Result"]);
+        let rows = self.runs.iter().map(|row| {
+            let mut cells = Vec::from([&*row.name, &row.scenario, &row.instance_label, row.profile].map(Cell::from));
+            cells.extend(metrics.iter().map(|&metric| row.read(metric).map(|reading| show(metric, reading)).into()));
+            cells.extend([if row.comparable { "yes" } else { "no" }.into(), row.result()]);
+            cells
+        });
+        Block::Table(Table::new(&names, &[0, 1, 2, 3, names.len() - 2, names.len() - 1], rows))
+    }
+
+    fn figure(&self, metric: Metric) -> Block {
+        let bar = |row: &Row| {
+            let reading = row.read(metric)?;
+            let (value, label) = (Some(reading.value), show(metric, reading));
+            Some(Bar { name: row.label(), value, label, colour: 0, open_ended: reading.at_least })
+        };
+        bars(metric_name(metric), &self.runs.iter().filter_map(bar).collect::<Vec<_>>())
+    }
+
+    /// A row for each distinct value, so that the table stays narrow however many runs there are.
+    fn unlike_table(&self) -> Block {
+        let mut rows = Vec::new();
+        for Unlike { condition, values } in &self.unlike {
+            for (index, value) in values.iter().enumerate().filter(|(index, value)| !values[..*index].contains(value)) {
+                let having = self.runs.iter().zip(values).filter(|(_, other)| *other == value);
+                let having: Vec<_> = having.map(|(row, _)| row.name.as_str()).collect();
+                let value = if value.is_empty() { "not recorded" } else { value };
+                rows.push(vec![
+                    if index == 0 { *condition } else { "" }.into(),
+                    having.join(", ").into(),
+                    value.into(),
+                ]);
+            }
+        }
+        Block::Table(Table::new(&["Condition", "Runs", "Value"], &[0, 1, 2], rows))
+    }
+}

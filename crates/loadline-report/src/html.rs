@@ -1,0 +1,105 @@
+//! A document as one HTML file that needs no script, font or network.
+
+pub mod axis;
+pub mod bars;
+pub mod chart;
+pub mod thinning;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::document::{Align, Block, Document, Section, Table, Tone};
+
+const STYLE: &str = include_str!("html/style.css");
+
+/// A text column with a cell longer than this may wrap.
+const PROSE_LENGTH: usize = 32;
+
+pub fn render(document: &Document) -> String {
+    let answer = &document.answer;
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (document.title) " · " (answer.headline) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                header {
+                    p.brand { "Loadline" }
+                    p.subject { (document.title) }
+                    p.context { (document.context.join(" · ")) }
+                }
+                main {
+                    section.answer.(class(document.tone)) {
+                        h1 { (answer.headline) }
+                        (facts(&answer.rows))
+                        @if !answer.advice.is_empty() {
+                            ul { @for advice in &answer.advice { li { (advice) } } }
+                        }
+                    }
+                    @for each in &document.sections { (section(each)) }
+                }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}
+
+pub fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Plain => "plain",
+        Tone::Good => "good",
+        Tone::Doubtful => "doubtful",
+        Tone::Bad => "bad",
+    }
+}
+
+fn section(section: &Section) -> Markup {
+    html! {
+        section {
+            h2 { (section.title) }
+            @for block in &section.blocks {
+                @match block {
+                    Block::Note(text) => p.note { (text) },
+                    Block::Facts(rows) => (facts(rows)),
+                    Block::Table(rows) => (table(rows)),
+                    Block::Code(code) => pre { code { (code) } },
+                    Block::Figure(figure) => (figure),
+                }
+            }
+        }
+    }
+}
+
+fn facts(rows: &[(String, String)]) -> Markup {
+    html! {
+        @if !rows.is_empty() {
+            dl { @for (name, value) in rows { dt { (name) } dd { (value) } } }
+        }
+    }
+}
+
+fn table(table: &Table) -> Markup {
+    let is_long = |column: usize| table.rows.iter().any(|row| row[column].text.chars().count() > PROSE_LENGTH);
+    let kind = |(column, (_, align)): (usize, &(String, Align))| match align {
+        Align::Right => "number",
+        Align::Left if is_long(column) => "prose",
+        Align::Left => "word",
+    };
+    let kinds: Vec<_> = table.columns.iter().enumerate().map(kind).collect();
+    html! {
+        div.scroll tabindex="0" {
+            table {
+                thead { tr { @for ((name, _), kind) in table.columns.iter().zip(&kinds) { th.(kind) { (name) } } } }
+                tbody {
+                    @for row in &table.rows {
+                        tr { @for (cell, kind) in row.iter().zip(&kinds) { td.(kind).(class(cell.tone)) { (cell.text) } } }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Reading saved runs and matrices, and refusing what is neither.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use loadline_core::{
+    matrix::{self, Matrix},
+    record::{self, Report},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::error::Category;
+
+use crate::{directory::REPORT_FILE, matrix::MATRIX_FILE, searchbase};
+
+/// A 30-day soak is smaller than this.
+const MAX_BYTES: u64 = 8 << 30;
+const MAX_TRIALS: usize = 10_000;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {problem}", path.display())]
+pub struct ReadError {
+    path: PathBuf,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("{0}; give a run's directory or its {REPORT_FILE}")]
+    Io(#[from] io::Error),
+    #[error("it holds no {REPORT_FILE} or {MATRIX_FILE}; give the directory of one run or matrix")]
+    NoRecord,
+    #[error("it is larger than 8 GiB, which no report is; give a run's {REPORT_FILE}")]
+    TooLarge,
+    #[error("it is empty or cut off at line {0}; copy the whole file again")]
+    CutOff(usize),
+    #[error("it is not JSON ({0}); give a run's directory or its {REPORT_FILE}")]
+    NotJson(serde_json::Error),
+    #[error("it has no `schema_version`, so it is not a load report; give a run's directory or its {REPORT_FILE}")]
+    Unversioned,
+    #[error("its schema_version {0:?} is not that of a load report or a matrix; give a run's {REPORT_FILE}")]
+    Foreign(String),
+    #[error("its schema_version {0:?} is newer than the {1} that this Loadline reads; upgrade Loadline")]
+    Newer(String, &'static str),
+    #[error("it is damaged, or from a newer Loadline: {0}")]
+    Damaged(serde_json::Error),
+    #[error("its grid has over {MAX_TRIALS} runs, which is more than a matrix may have")]
+    GridTooLarge,
+    #[error("it is a matrix, where a single run is needed")]
+    NotARun,
+    #[error("it is a single run, where a matrix is needed")]
+    NotAMatrix,
+}
+
+#[derive(Debug, Clone)]
+pub enum Record {
+    Run(Box<Report>),
+    Matrix(Box<Matrix>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Saved {
+    /// The JSON file itself, even when its directory was named.
+    pub file: PathBuf,
+    pub record: Record,
+}
+
+impl Saved {
+    /// Reads a record's file, or the directory that holds it.
+    pub fn read(path: &Path) -> Result<Self, ReadError> {
+        let file = record_file(path).ok_or_else(|| ReadError { path: path.to_owned(), problem: Problem::NoRecord })?;
+        match parse_file(&file) {
+            Ok(record) => Ok(Self { file, record }),
+            Err(problem) => Err(ReadError { path: file, problem }),
+        }
+    }
+
+    /// Like [`Saved::read`], but a directory of runs, such as an `--output`, gives each of them, oldest first.
+    pub fn read_all(path: &Path) -> Result<Vec<Self>, ReadError> {
+        let children = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut runs: Vec<_> = children.filter(|child| child.join(REPORT_FILE).is_file()).collect();
+        if runs.is_empty() || record_file(path).is_some() {
+            runs = vec![path.to_owned()];
+        }
+        runs.sort();
+        runs.iter().map(|run| Self::read(run)).collect()
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    pub fn run(&self) -> Result<&Report, ReadError> {
+        match &self.record {
+            Record::Run(report) => Ok(report),
+            Record::Matrix(_) => Err(ReadError { path: self.file.clone(), problem: Problem::NotARun }),
+        }
+    }
+
+    pub fn matrix(&self) -> Result<&Matrix, ReadError> {
+        match &self.record {
+            Record::Matrix(matrix) => Ok(matrix),
+            Record::Run(_) => Err(ReadError { path: self.file.clone(), problem: Problem::NotAMatrix }),
+        }
+    }
+}
+
+fn record_file(path: &Path) -> Option<PathBuf> {
+    match path.is_dir() {
+        true => [REPORT_FILE, MATRIX_FILE].map(|name| path.join(name)).into_iter().find(|file| file.exists()),
+        false => Some(path.to_owned()),
+    }
+}
+
+#[derive(Deserialize)]
+struct Header {
+    schema_version: Option<String>,
+    loadline_version: Option<String>,
+}
+
+fn parse_file(file: &Path) -> Result<Record, Problem> {
+    if fs::metadata(file)?.len() > MAX_BYTES {
+        return Err(Problem::TooLarge);
+    }
+    let bytes = fs::read(file)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let header: Header = serde_json::from_str(&text).map_err(|error| match error.classify() {
+        Category::Eof => Problem::CutOff(error.line()),
+        Category::Data => Problem::Unversioned,
+        Category::Syntax | Category::Io => Problem::NotJson(error),
+    })?;
+    let schema = header.schema_version.ok_or(Problem::Unversioned)?;
+    match schema.as_str() {
+        searchbase::REPORT_SCHEMA if header.loadline_version.is_none() => {
+            Ok(Record::Run(Box::new(searchbase::adopt_report(parse(&text)?).map_err(Problem::Damaged)?)))
+        }
+        record::SCHEMA_VERSION | searchbase::REPORT_SCHEMA => Ok(Record::Run(parse(&text)?)),
+        matrix::SCHEMA_VERSION | searchbase::MATRIX_SCHEMA => {
+            let matrix: Box<Matrix> = parse(&text)?;
+            let sizes =
+                [matrix.scenarios.len(), matrix.cpus.len(), matrix.ram_gib.len(), matrix.repeats.max(1) as usize];
+            let too_large = sizes.into_iter().fold(1, usize::saturating_mul) > MAX_TRIALS;
+            if too_large { Err(Problem::GridTooLarge) } else { Ok(Record::Matrix(matrix)) }
+        }
+        _ => Err(unknown(schema)),
+    }
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
+    serde_json::from_str(text).map_err(Problem::Damaged)
+}
+
+fn unknown(schema: String) -> Problem {
+    fn split(schema: &str) -> Option<(&str, u32)> {
+        let (family, version) = schema.split_once("/v")?;
+        Some((family, version.parse().ok()?))
+    }
+    let known = [record::SCHEMA_VERSION, matrix::SCHEMA_VERSION, searchbase::REPORT_SCHEMA, searchbase::MATRIX_SCHEMA];
+    let is_older = |known: &&str| split(known).zip(split(&schema)).is_some_and(|(a, b)| a.0 == b.0 && a.1 < b.1);
+    match known.into_iter().find(is_older) {
+        Some(older) => Problem::Newer(schema, older),
+        None => Problem::Foreign(schema.chars().take(80).collect()),
+    }
+}

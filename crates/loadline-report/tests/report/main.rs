@@ -1,0 +1,6 @@
+mod answers;
+mod comparisons;
+mod files;
+mod matrices;
+mod reading;
+mod records;
