@@ -3,10 +3,15 @@
 pub mod compare;
 pub mod histogram;
 pub mod matrix;
+pub mod conclude;
+pub mod histogram;
+pub mod judge;
 pub mod record;
 pub mod resources;
 pub mod rules;
 pub mod schedule;
+pub mod search;
+pub mod stage;
 pub mod tally;
 pub mod tracker;
 pub mod units;

@@ -70,7 +70,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn memory_utilization(&self) -> Option<f64> {
-        Some(self.working_set_bytes? as f64 / self.memory_limit_bytes.filter(|limit| *limit > 0)? as f64)
+        share_of_limit(self.working_set_bytes, self.memory_limit_bytes)
     }
 }
 
@@ -122,30 +122,90 @@ pub struct StageUsage {
 }
 
 impl StageUsage {
-    /// Summarises one component's samples, oldest first.
-    pub fn of(samples: &[&Usage]) -> Self {
-        let mean = |rate: fn(&Usage) -> Option<f64>| {
-            let known = samples.iter().filter_map(|usage| rate(usage).zip(usage.span_seconds));
-            let (sum, seconds) =
-                known.fold((0.0, 0.0), |(sum, seconds), (rate, span)| (sum + rate * span, seconds + span));
-            (seconds > 0.0).then(|| sum / seconds)
-        };
-        let last = samples.last();
+    pub fn memory_utilization(&self) -> Option<f64> {
+        share_of_limit(self.peak_working_set_bytes, self.memory_limit_bytes)
+    }
+}
+
+impl From<&Usage> for StageUsage {
+    fn from(usage: &Usage) -> Self {
         Self {
-            role: last.map(|usage| usage.role).unwrap_or_default(),
-            samples: samples.len() as u32,
-            cpu_used_cores: mean(|usage| usage.cpu_used_cores),
-            cpu_utilization: mean(|usage| usage.cpu_utilization),
-            busiest_thread: mean(|usage| usage.busiest_thread),
-            throttled_fraction: mean(|usage| usage.throttled_fraction),
-            cpu_quota_cores: last.and_then(|usage| usage.cpu_quota_cores),
-            cpu_available_cores: last.and_then(|usage| usage.cpu_available_cores),
-            peak_working_set_bytes: samples.iter().filter_map(|usage| usage.working_set_bytes).max(),
-            memory_limit_bytes: last.and_then(|usage| usage.memory_limit_bytes),
+            role: usage.role,
+            samples: 1,
+            cpu_used_cores: usage.cpu_used_cores,
+            cpu_utilization: usage.cpu_utilization,
+            busiest_thread: usage.busiest_thread,
+            throttled_fraction: usage.throttled_fraction,
+            cpu_quota_cores: usage.cpu_quota_cores,
+            cpu_available_cores: usage.cpu_available_cores,
+            peak_working_set_bytes: usage.working_set_bytes,
+            memory_limit_bytes: usage.memory_limit_bytes,
+        }
+    }
+}
+
+fn share_of_limit(bytes: Option<u64>, limit: Option<u64>) -> Option<f64> {
+    Some(bytes? as f64 / limit.filter(|limit| *limit > 0)? as f64)
+}
+
+/// Folds one component's samples into one, in constant memory.
+#[derive(Debug, Clone, Default)]
+pub struct UsageSum {
+    latest: Usage,
+    samples: u32,
+    seconds: f64,
+    peak_working_set: Option<u64>,
+    /// For each of [`UsageSum::rates`], its integral and the seconds for which it was known.
+    integrals: [(f64, f64); 4],
+}
+
+impl UsageSum {
+    fn rates(usage: &mut Usage) -> [&mut Option<f64>; 4] {
+        [
+            &mut usage.cpu_used_cores,
+            &mut usage.cpu_utilization,
+            &mut usage.busiest_thread,
+            &mut usage.throttled_fraction,
+        ]
+    }
+
+    pub fn add(&mut self, usage: &Usage) {
+        let span = usage.span_seconds.unwrap_or(0.0);
+        self.latest.clone_from(usage);
+        self.samples += 1;
+        self.seconds += span;
+        self.peak_working_set = self.peak_working_set.max(usage.working_set_bytes);
+        for (rate, (integral, seconds)) in Self::rates(&mut self.latest).into_iter().zip(&mut self.integrals) {
+            if let Some(rate) = *rate {
+                *integral += rate * span;
+                *seconds += span;
+            }
         }
     }
 
-    pub fn memory_utilization(&self) -> Option<f64> {
-        Some(self.peak_working_set_bytes? as f64 / self.memory_limit_bytes.filter(|limit| *limit > 0)? as f64)
+    /// The latest counters, with mean rates and the peak working set.
+    pub fn usage(&self) -> Usage {
+        let span_seconds = (self.seconds > 0.0).then_some(self.seconds);
+        let mut usage = Usage { span_seconds, working_set_bytes: self.peak_working_set, ..self.latest.clone() };
+        for (rate, (integral, seconds)) in Self::rates(&mut usage).into_iter().zip(self.integrals) {
+            *rate = (seconds > 0.0).then(|| integral / seconds);
+        }
+        usage
+    }
+
+    pub fn stage_usage(&self) -> StageUsage {
+        StageUsage { samples: self.samples, ..StageUsage::from(&self.usage()) }
+    }
+}
+
+impl std::fmt::Display for Incident {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let what = match self.kind {
+            IncidentKind::Restart => "restarted or exited",
+            IncidentKind::OomKill => "was OOM-killed",
+            IncidentKind::CounterReset => "had a counter reset",
+            IncidentKind::ObserverFailed => "could not be observed",
+        };
+        write!(f, "{} {what}: {}", self.subject, self.detail)
     }
 }

@@ -36,7 +36,8 @@ impl Load {
 
 /// Rate × duration, rounded up.
 pub fn slot_count(rate: Rate, duration: Duration) -> u64 {
-    ceil_exact(rate.get() * duration.as_secs_f64())
+    // A duration is whole nanoseconds, so the last one may be rounding and earns no slot of its own.
+    ceil_exact(rate.get() * duration.saturating_sub(Duration::from_nanos(1)).as_secs_f64())
 }
 
 /// One of several load threads. It takes every `of`-th slot, so the shares add up exactly.

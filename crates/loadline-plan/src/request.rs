@@ -68,6 +68,8 @@ pub struct Connections {
     pub cap: Option<u32>,
     pub max_age: Option<Duration>,
     pub max_requests: Option<u64>,
+    /// The most bytes in a response body, if not the default.
+    pub max_body: Option<u64>,
 }
 
 impl std::str::FromStr for Resolve {

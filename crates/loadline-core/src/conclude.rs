@@ -1,0 +1,103 @@
+//! Derives a report's headline fields from its stages, so that a saved run can be concluded again.
+
+use crate::{
+    judge::explain,
+    record::{Bucket, Cost, Latency, Phase, Profile, Report, Verdict},
+    resources::Role,
+    rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
+    search::Finding,
+    tally::{self, Tally},
+    units::to_millis,
+};
+
+/// How far a run got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Finished,
+    Interrupted,
+    /// Saved between stages. This is what stays on disk if the process is killed.
+    Unfinished,
+}
+
+/// The finding of a run whose stages were fixed in advance: it is stable only if every one of them is.
+pub fn fixed_finding(phases: &[Phase]) -> Finding {
+    let measured = || phases.iter().enumerate().filter(|(_, phase)| phase.kind.is_measured());
+    let spoiled = measured().find(|(_, phase)| phase.generator_limit.is_some());
+    let unstable = spoiled.or_else(|| measured().find(|(_, phase)| !phase.stable)).map(|(index, _)| index);
+    let stable = measured().next_back().map(|(index, _)| index).filter(|_| unstable.is_none());
+    Finding { stable, unstable, inconclusive: None }
+}
+
+pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
+    (report.stable_phase, report.unstable_phase) = (finding.stable, finding.unstable);
+    summarise_traffic(report);
+
+    let (stable, unstable) = (report.stable().cloned(), report.unstable().cloned());
+    let generator_limit = unstable.as_ref().and_then(|phase| phase.generator_limit);
+    // A search under a connection cap has still shown that the target carries the rate below it.
+    let capped =
+        generator_limit == Some(GeneratorLimit::Cap) && report.profile == Profile::Discover && stable.is_some();
+
+    let mut invalid = Vec::new();
+    match ending {
+        Ending::Finished => {}
+        Ending::Interrupted => invalid.push("run interrupted".to_owned()),
+        Ending::Unfinished => invalid.push("run interrupted: it was still going when this report was saved".to_owned()),
+    }
+    invalid.extend(report.incidents.iter().map(ToString::to_string));
+    invalid.extend(unstable.as_ref().filter(|_| !capped).and_then(explain));
+    invalid.extend(finding.inconclusive.clone());
+
+    let restart =
+        report.phases.iter().flat_map(|phase| &phase.breaches).find(|breach| breach.signal == Signal::Restart);
+    (report.limiting_signal, report.saturation_reason) = match (restart, &unstable) {
+        (Some(restart), _) => (Some(Signal::Restart), Some(restart.detail.clone())),
+        (None, Some(phase)) if generator_limit.is_some() => (Some(Signal::Generator), phase.reason.clone()),
+        (None, Some(phase)) => (phase.breaches.first().map(|breach| breach.signal), phase.reason.clone()),
+        (None, None) => (None, None),
+    };
+    report.last_stable_rate = stable.as_ref().map_or(0.0, |phase| phase.achieved_rate);
+    report.first_unstable_rate =
+        unstable.as_ref().filter(|_| generator_limit.is_none()).and_then(|phase| phase.target_rate);
+    report.lower_bound = stable.is_some() && (unstable.is_none() || capped || !invalid.is_empty());
+    report.safe_capacity =
+        if report.sizing && invalid.is_empty() { SAFETY_FACTOR * report.last_stable_rate } else { 0.0 };
+    report.resource_per_successful_operation = stable.iter().flat_map(costs).collect();
+    report.verdict = match ending {
+        Ending::Interrupted => Verdict::Interrupted,
+        _ if !invalid.is_empty() => Verdict::Invalid,
+        _ if stable.is_some() => Verdict::Passed,
+        _ => Verdict::Failed,
+    };
+    report.invalid_reasons = invalid;
+}
+
+fn summarise_traffic(report: &mut Report) {
+    // A target that fails from the first request is never measured, and its warm-up is all there is to show.
+    let unmeasured = report.unstable().filter(|phase| !phase.kind.is_measured());
+    let totals: Vec<_> = report.measured_phases().chain(unmeasured).map(Phase::total).collect();
+    let measured: Tally = totals.iter().sum();
+    report.requests = measured.requests;
+    report.errors = measured.errors;
+    if measured.requests.failed > 0 {
+        report.errors.insert("total".to_owned(), measured.requests.failed);
+    }
+
+    let headline = tally::total(&report.headline_operations());
+    let phases = report.headline_phases();
+    let seconds: f64 = phases.iter().map(|phase| phase.window_seconds).sum();
+    report.throughput =
+        phases.iter().fold(0.0, |sum, phase| sum + phase.achieved_rate * (phase.window_seconds / seconds));
+    report.latency = Latency::of(&headline);
+    report.latency_histogram =
+        headline.latency.buckets().map(|(edge, count)| Bucket { upper_bound_ms: to_millis(edge), count }).collect();
+}
+
+fn costs(phase: &Phase) -> impl Iterator<Item = (String, Cost)> {
+    let targets = phase.components.iter().filter(|(_, usage)| usage.role == Role::Target && phase.achieved_rate > 0.0);
+    targets.map(|(name, usage)| {
+        let cpu_seconds = usage.cpu_used_cores.map(|cores| cores / phase.achieved_rate);
+        let working_set_bytes = usage.peak_working_set_bytes.map(|bytes| bytes as f64 / phase.achieved_rate);
+        (name.clone(), Cost { cpu_seconds, working_set_bytes })
+    })
+}

@@ -1,0 +1,15 @@
+//! Decides whether a stage was stable, and whose fault it was if not.
+
+mod backlog;
+mod baseline;
+mod blame;
+mod breaches;
+mod sampler;
+mod saturation;
+mod watch;
+
+pub use baseline::Baseline;
+pub use blame::explain;
+pub use breaches::traffic_breaches;
+pub use sampler::Sampler;
+pub use watch::Watch;

@@ -1,0 +1,88 @@
+//! Tells a limit of the generator from one of the target. The generator never takes the target's place.
+
+use std::time::Duration;
+
+use super::Baseline;
+use crate::{
+    record::Phase,
+    rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
+    tally::{Counter, Miss, Tally, Timing},
+    units::{Percentile, Ratio, show_count, show_duration},
+};
+
+/// `total` covers the stage; `evidence` only the part of it in which `breaches` were found.
+pub(super) fn generator_limit(
+    rules: &Rules,
+    baseline: Option<&Baseline>,
+    total: &Tally,
+    evidence: &Tally,
+    breaches: &[Breach],
+) -> Option<GeneratorLimit> {
+    let only =
+        |signals: &[Signal]| !breaches.is_empty() && breaches.iter().all(|breach| signals.contains(&breach.signal));
+    if let Some(miss) = excess_miss(total) {
+        // An overloaded target's backlog uses up sockets too. Then the misses are its symptom.
+        let target_slowed =
+            miss != Miss::Late && baseline.is_some() && !breaches.is_empty() && !wire_is_flat(baseline, total);
+        return (!target_slowed).then_some(GeneratorLimit::Missed(miss));
+    }
+    if only(&[Signal::Latency, Signal::Slo]) && passes_but_for_lateness(rules, baseline, evidence) {
+        return Some(GeneratorLimit::Lateness);
+    }
+    let queued = Ratio::of(evidence.count(Counter::CapWaits), evidence.requests.outcomes()) > Some(Ratio::percent(5.0));
+    let only_waiting = evidence.unexpected_failures() == evidence.count(Counter::Timeouts)
+        && only(&[Signal::Latency, Signal::Slo, Signal::Backlog, Signal::Errors]);
+    (queued && only_waiting && wire_is_flat(baseline, evidence)).then_some(GeneratorLimit::Cap)
+}
+
+/// The commonest cause of misses, when there are too many.
+pub(super) fn excess_miss(total: &Tally) -> Option<Miss> {
+    let share = Ratio::of(total.requests.missed, total.requests.scheduled)?;
+    let (miss, _) = total.misses.iter().max_by_key(|(_, count)| **count)?;
+    (share > MISS_LIMIT).then_some(*miss)
+}
+
+/// The mean, because a freeze delays only as many requests as there are connections, which no percentile
+/// may show. With no baseline, the stage's own quickest requests stand in for one.
+fn wire_is_flat(baseline: Option<&Baseline>, tally: &Tally) -> bool {
+    let Some(wire) = tally.timings.get(&Timing::Wire) else { return false };
+    let usual = baseline.and_then(Baseline::mean_wire_time).or(wire.min());
+    wire.mean().zip(usual).is_some_and(|(mean, usual)| mean <= usual.mul_f64(1.5) + Duration::from_micros(100))
+}
+
+fn passes_but_for_lateness(rules: &Rules, baseline: Option<&Baseline>, evidence: &Tally) -> bool {
+    let relative =
+        rules.relative_latency.zip(baseline).map(|(rule, baseline)| (Percentile::P95, rule.limit(baseline.p95())));
+    let limits = rules.latency.iter().map(|objective| (objective.percentile, objective.limit)).chain(relative);
+    let mut broken = limits
+        .filter_map(|(percentile, limit)| {
+            let latency = evidence.latency_at(percentile).filter(|latency| latency.value > limit)?;
+            Some((latency.value, evidence.timing_at(Timing::Lateness, percentile).unwrap_or_default(), limit))
+        })
+        .peekable();
+    // A busy thread is as late to read a reply as to send a request, hence twice. Lateness that is small
+    // beside the limit excuses nothing, or every stage that fails narrowly would be the generator's.
+    broken.peek().is_some() && broken.all(|(latency, late, limit)| late >= limit / 5 && latency <= limit + 2 * late)
+}
+
+/// Why a stage says nothing about the target, with the remedy. `None` if it does say something.
+pub fn explain(phase: &Phase) -> Option<String> {
+    let total = phase.total();
+    Some(match phase.generator_limit? {
+        GeneratorLimit::Missed(miss) => {
+            let cause = match miss {
+                Miss::Late => "it reached them over 100 ms late. Give it more or quieter cores (--threads), or lower the rate",
+                Miss::Descriptors => "it ran out of file descriptors. Raise the hard limit (ulimit -Hn) on its machine",
+                Miss::Ports => "it ran out of local ports. Reuse connections, or widen net.ipv4.ip_local_port_range on its machine",
+                Miss::InFlight => "it reached its in-flight cap of 65,536 unfinished operations. Lower the rate or --timeout",
+            };
+            let (missed, scheduled) = (show_count(total.requests.missed), show_count(total.requests.scheduled));
+            format!("the generator missed {missed} of {scheduled} requests: {cause}")
+        }
+        GeneratorLimit::Lateness => format!(
+            "the stage would have passed but for the generator's lateness (up to {}). Give it more or quieter cores",
+            show_duration(total.timing_at(Timing::Lateness, Percentile::MAX).unwrap_or_default())
+        ),
+        GeneratorLimit::Cap => "requests queued in the generator for a connection or stream while the target's own time stayed flat. Raise or drop --connections".to_owned(),
+    })
+}

@@ -1,0 +1,273 @@
+//! Follows one stage tick by tick: says when to leave it, and gives its verdict.
+
+use std::{collections::BTreeMap, mem, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Baseline,
+    backlog::Backlog,
+    blame::{excess_miss, explain, generator_limit},
+    breaches::{exhausted_cpu, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
+    saturation::Saturation,
+};
+use crate::{
+    record::{Latency, Phase, PhaseKind},
+    resources::{IncidentKind, Observation, StageUsage, UsageSum},
+    rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
+    schedule::slot_count,
+    stage::{Judged, Judging, Stage},
+    tally::{self, OperationTally, Tally, Tick, merge_operations},
+    units::{Percentile, Rate, show_count},
+};
+
+/// Intervals are pooled until they hold this many outcomes.
+const POOL: u64 = 20;
+/// An endurance stage takes its baseline from this much of its start.
+const ENDURANCE_BASELINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub struct Watch {
+    stage: Stage,
+    rules: Rules,
+    baseline: Option<Baseline>,
+    operations: Vec<OperationTally>,
+    total: Tally,
+    pool: Vec<OperationTally>,
+    /// The previous pool, if it broke a rule.
+    bad_pool: Option<Tally>,
+    /// Components and metrics whose previous reading broke a rule.
+    bad_readings: Vec<String>,
+    /// What failed the stage before its totals were in, and the traffic that shows it.
+    breaches: Vec<Breach>,
+    evidence: Option<Tally>,
+    components: BTreeMap<String, UsageSum>,
+    metrics: BTreeMap<String, (f64, u32)>,
+    backlog: Backlog,
+    saturation: Saturation,
+    window: Duration,
+    elapsed: Duration,
+    in_flight: u64,
+}
+
+impl Watch {
+    pub fn new(stage: &Stage, rules: &Rules, baseline: Option<&Baseline>) -> Self {
+        Self {
+            stage: stage.clone(),
+            rules: rules.clone(),
+            baseline: baseline.cloned(),
+            operations: Vec::new(),
+            total: Tally::default(),
+            pool: Vec::new(),
+            bad_pool: None,
+            bad_readings: Vec::new(),
+            breaches: Vec::new(),
+            evidence: None,
+            components: BTreeMap::new(),
+            metrics: BTreeMap::new(),
+            backlog: Backlog::default(),
+            saturation: Saturation::default(),
+            window: stage.duration,
+            elapsed: Duration::ZERO,
+            in_flight: 0,
+        }
+    }
+
+    /// Everything that has settled so far.
+    pub fn total(&self) -> &Tally {
+        &self.total
+    }
+
+    pub fn baseline(&self) -> Option<&Baseline> {
+        self.baseline.as_ref()
+    }
+
+    /// Scheduling stopped at `window`, before the stage's planned end.
+    pub fn left_at(&mut self, window: Duration) {
+        self.window = self.window.min(window);
+    }
+
+    pub fn tick(&mut self, tick: &Tick) {
+        let total = tally::total(&tick.operations);
+        self.total.merge(&total);
+        merge_operations(&mut self.operations, &tick.operations);
+        merge_operations(&mut self.pool, &tick.operations);
+        // A tick is taken a moment after it is due, so it is placed by its middle.
+        let scheduling = (self.elapsed + tick.elapsed) / 2 < self.window;
+        (self.elapsed, self.in_flight) = (tick.elapsed, tick.in_flight);
+        let Some(rate) = self.stage.load.rate() else { return };
+        self.saturation.add(tick, &total, rate, self.healthy_latency(), scheduling);
+        if scheduling {
+            self.backlog.add(tick, &total);
+            if self.stage.judging != Judging::Totals && self.breaches.is_empty() {
+                self.breaches.extend(self.plain_overload(rate));
+            }
+        }
+    }
+
+    pub fn end_interval(&mut self, observation: &Observation) {
+        for (name, usage) in &observation.components {
+            self.components.entry(name.clone()).or_default().add(usage);
+            self.judge_reading(name, usage_breaches(&self.rules, name, &StageUsage::from(usage)));
+        }
+        for (name, &value) in &observation.metrics {
+            let (sum, count) = self.metrics.entry(name.clone()).or_default();
+            (*sum, *count) = (*sum + value, *count + 1);
+            let rules = self.rules.metrics.iter().filter(|rule| rule.name == *name);
+            self.judge_reading(name, rules.filter_map(|rule| metric_breach(rule, value)).collect());
+        }
+        for incident in &observation.incidents {
+            if matches!(incident.kind, IncidentKind::Restart | IncidentKind::OomKill) {
+                self.breaches.push(Breach { signal: Signal::Restart, detail: incident.to_string() });
+            }
+        }
+        self.judge_pool();
+    }
+
+    /// Whether the stage has failed, or been spoiled, so that more load would only do harm.
+    pub fn should_leave(&self) -> bool {
+        let spoiled = |rate| self.total.requests.missed as f64 > MISS_LIMIT.get() * self.planned(rate);
+        self.stage.judging != Judging::Totals
+            && (!self.breaches.is_empty() || self.stage.load.rate().is_some_and(spoiled))
+    }
+
+    fn judge_reading(&mut self, subject: &str, breaches: Vec<Breach>) {
+        let was_bad = self.bad_readings.iter().any(|bad| bad == subject);
+        if breaches.is_empty() {
+            self.bad_readings.retain(|bad| bad != subject);
+        } else if !was_bad {
+            self.bad_readings.push(subject.to_owned());
+        } else if self.stage.judging != Judging::Totals {
+            self.breaches.extend(breaches);
+        }
+    }
+
+    fn judge_pool(&mut self) {
+        let mut pooled = tally::total(&self.pool);
+        // Only the slowest requests end after the window, so those intervals would be biased.
+        if self.stage.judging == Judging::Totals || pooled.requests.outcomes() < POOL || self.elapsed > self.window {
+            return;
+        }
+        let breaches = traffic_breaches(&self.rules, self.baseline.as_ref(), &mem::take(&mut self.pool));
+        match self.bad_pool.take() {
+            _ if breaches.is_empty() => {}
+            None => self.bad_pool = Some(pooled),
+            Some(previous) => {
+                pooled.merge(&previous);
+                self.evidence.get_or_insert(pooled);
+                self.breaches.extend(breaches);
+            }
+        }
+        if self.stage.judging == Judging::Endurance && self.baseline.is_none() && self.elapsed >= ENDURANCE_BASELINE {
+            self.baseline = Baseline::new(self.total.clone());
+        }
+    }
+
+    fn planned(&self, rate: Rate) -> f64 {
+        slot_count(rate, self.stage.duration) as f64
+    }
+
+    /// The target's mean latency when it is not overloaded, as far as that is known.
+    fn healthy_latency(&self) -> Duration {
+        self.baseline.as_ref().map(Baseline::mean).or_else(|| self.total.latency.min()).unwrap_or_default()
+    }
+
+    /// So much has gone wrong already that the stage's totals could not pass whatever followed.
+    fn plain_overload(&self, rate: Rate) -> Option<Breach> {
+        let planned = self.planned(rate);
+        // A target that refuses takes no harm, so the stage goes on until its throughput is known.
+        let (span, succeeded) = self.saturation.span();
+        let latency = self.healthy_latency();
+        let measured = span >= (3 * latency).max(Duration::from_millis(if succeeded >= 50 { 300 } else { 1000 }));
+        if measured && self.total.unexpected_failures() as f64 > (3.0 * self.rules.errors.get() * planned).max(4.0) {
+            let breaches = traffic_breaches(&self.rules, None, &self.operations);
+            return breaches.into_iter().find(|breach| breach.signal == Signal::Errors);
+        }
+        let relative = self.rules.relative_latency.zip(self.baseline.as_ref());
+        let relative = relative.map(|(rule, baseline)| (Percentile::P95, rule.limit(baseline.p95())));
+        let mut limits = self.rules.latency.iter().map(|slo| (slo.percentile, slo.limit)).chain(relative);
+        let overdue = |limit: Duration| self.in_flight as f64 - rate.get() * limit.as_secs_f64();
+        let doomed = limits.any(|(percentile, limit)| overdue(limit) > (planned * (2.0 * percentile.tail()).max(0.1)).max(10.0))
+            // With no baseline yet, only a gross backlog behind the quickest reply is plain.
+            || self.baseline.is_none() && self.rules.latency.is_empty() && !latency.is_zero()
+                && overdue(4 * latency) > (planned / 10.0).max(200.0);
+        (doomed && self.rules.backlog).then(|| Breach {
+            signal: Signal::Backlog,
+            detail: format!("the backlog kept growing: {} requests were in flight", show_count(self.in_flight)),
+        })
+    }
+
+    fn total_breaches(&self, components: &BTreeMap<String, StageUsage>) -> Vec<Breach> {
+        let mut breaches = traffic_breaches(&self.rules, self.baseline.as_ref(), &self.operations);
+        // A short stage of a search may not reach a rare operation; the stage that is reported must.
+        if self.stage.judging != Judging::Intervals || self.stage.kind == PhaseKind::Confirm {
+            breaches.extend(untested_objectives(&self.rules, &self.operations));
+        }
+        if let Some(rate) = self.stage.load.rate().filter(|_| self.rules.backlog) {
+            let typical = self.total.latency.percentile(Percentile::P95).unwrap_or_default().min(self.window / 3);
+            breaches.extend(self.backlog.breach(rate, self.baseline.as_ref().map_or(typical, Baseline::p95)));
+        }
+        for (name, usage) in components {
+            breaches.extend(usage_breaches(&self.rules, name, usage));
+        }
+        for rule in &self.rules.metrics {
+            let mean = self.metrics.get(&rule.name).map(|(sum, count)| sum / f64::from(*count));
+            breaches.extend(mean.and_then(|mean| metric_breach(rule, mean)));
+        }
+        breaches
+    }
+
+    pub fn finish(self, name: &str, started_at: Timestamp) -> Judged {
+        let components = self.components.iter().map(|(name, sum)| (name.clone(), sum.stage_usage())).collect();
+        let mut breaches = self.total_breaches(&components);
+        let evidence = self.evidence.as_ref().filter(|_| breaches.is_empty()).unwrap_or(&self.total);
+        for breach in &self.breaches {
+            if !breaches.iter().any(|known| known.signal == breach.signal) {
+                breaches.push(breach.clone());
+            }
+        }
+        if !breaches.is_empty() && !breaches.iter().any(|breach| breach.signal == Signal::Cpu) {
+            breaches.extend(exhausted_cpu(&components));
+        }
+        breaches.sort_by_key(|breach| breach.signal);
+
+        let generator_limit = match self.stage.judging {
+            // A stage that promises an exact count is spoiled by misses, whatever caused them.
+            Judging::Totals | Judging::Endurance => excess_miss(&self.total).map(GeneratorLimit::Missed),
+            Judging::Intervals => None,
+        }
+        .or_else(|| generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, &breaches));
+
+        let window = self.window.max(Duration::from_millis(1));
+        let saturated_rate = self.stage.load.rate().and_then(|rate| self.saturation.rate(rate, self.healthy_latency()));
+        let mut phase = Phase {
+            name: name.to_owned(),
+            kind: self.stage.kind,
+            target_rate: self.stage.load.rate(),
+            started_at,
+            ended_at: started_at + self.elapsed.max(window),
+            planned_seconds: self.stage.duration.as_secs_f64(),
+            window_seconds: window.as_secs_f64(),
+            achieved_rate: self.achieved_rate(window),
+            stable: breaches.is_empty() && generator_limit.is_none(),
+            reason: None,
+            breaches,
+            generator_limit,
+            requests: self.total.requests,
+            latency: Latency::of(&self.total),
+            components,
+            operations: self.operations,
+        };
+        let details: Vec<_> = phase.breaches.iter().map(|breach| breach.detail.as_str()).collect();
+        phase.reason = explain(&phase).or((!details.is_empty()).then(|| details.join("; ")));
+        Judged { phase, saturated_rate, drain: self.elapsed.saturating_sub(window) }
+    }
+
+    /// The count is rounded up, so a window shorter than its slots take at the rate is stretched to fit them:
+    /// one request in a second at 0.2/s is not 1/s.
+    fn achieved_rate(&self, window: Duration) -> f64 {
+        let slots = self.stage.load.rate().map_or(0.0, |rate| self.total.requests.scheduled as f64 / rate.get());
+        let rate = self.total.requests.succeeded as f64 / window.as_secs_f64().max(slots);
+        (rate * 1e6).round() / 1e6
+    }
+}
