@@ -25,6 +25,9 @@ impl Requests {
     }
 }
 
+/// The most operations that one generator holds unfinished, so that a hung target cannot exhaust its memory.
+pub const MOST_IN_FLIGHT: u64 = 65_536;
+
 /// Why the generator could not send a slot. Never the target's doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,7 +36,7 @@ pub enum Miss {
     Late,
     Descriptors,
     Ports,
-    /// The bound on unfinished operations, which protects the generator's memory.
+    /// [`MOST_IN_FLIGHT`] was reached.
     InFlight,
 }
 
@@ -231,16 +234,6 @@ pub struct Tick {
     pub in_flight: u64,
     /// The fewest in flight at any moment of the tick. A hiccup does not raise it; a standing queue does.
     pub standing: u64,
-}
-
-impl Tick {
-    /// Adds another thread's record of the same tick.
-    pub fn merge(&mut self, other: &Self) {
-        self.elapsed = self.elapsed.max(other.elapsed);
-        merge_operations(&mut self.operations, &other.operations);
-        self.in_flight += other.in_flight;
-        self.standing += other.standing;
-    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,226 @@
+//! One thread's connections to one origin.
+
+use std::{
+    cell::{Cell, RefCell},
+    net::SocketAddr,
+    rc::Rc,
+    sync::Arc,
+    time::Instant,
+};
+
+use loadline_plan::HttpVersion;
+use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore};
+use url::{Position, Url};
+
+use super::dial::{Dialed, Dialer, Stream};
+use crate::{Failure, Network, Trace, http1, http2};
+
+pub struct Pool {
+    origin: String,
+    dialer: Rc<Dialer>,
+    cap: Option<usize>,
+    /// HTTP/1.1: a permit for each connection that the cap allows, granted in order.
+    permits: Option<Arc<Semaphore>>,
+    /// HTTP/1.1: the most recently used is on top, so that a quiet stage keeps few connections warm.
+    #[expect(clippy::vec_box, reason = "a connection moves in and out with every request")]
+    idle: RefCell<Vec<Box<Pooled<http1::Connection<Stream>>>>>,
+    /// HTTP/2: each open stream holds a reference, so the count of references is the count of streams.
+    shared: RefCell<Vec<Rc<Pooled<http2::Connection>>>>,
+    /// HTTP/2: held while waiting for room, so that a burst opens one connection and is served in order.
+    queue: Mutex<()>,
+    stream_ended: Notify,
+    /// False once the origin is known to speak HTTP/1.1.
+    may_be_http2: Cell<bool>,
+}
+
+struct Pooled<C> {
+    connection: C,
+    address: SocketAddr,
+    opened: Instant,
+    uses: Cell<u64>,
+}
+
+impl<C> Pooled<C> {
+    fn new(connection: C, address: SocketAddr) -> Self {
+        Self { connection, address, opened: Instant::now(), uses: Cell::new(0) }
+    }
+}
+
+pub enum Lease {
+    Http1(Http1Lease),
+    Http2(Http2Lease),
+}
+
+/// Returns the connection to its pool when dropped, if it can be used again.
+pub struct Http1Lease {
+    pool: Rc<Pool>,
+    pooled: Option<Box<Pooled<http1::Connection<Stream>>>>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Http1Lease {
+    pub fn connection(&mut self) -> &mut http1::Connection<Stream> {
+        &mut self.pooled.as_mut().expect("only dropping the lease takes its connection").connection
+    }
+}
+
+impl Drop for Http1Lease {
+    fn drop(&mut self) {
+        if let Some(pooled) = self.pooled.take().filter(|pooled| pooled.connection.is_reusable()) {
+            self.pool.idle.borrow_mut().push(pooled);
+        }
+    }
+}
+
+pub struct Http2Lease {
+    pool: Rc<Pool>,
+    pooled: Rc<Pooled<http2::Connection>>,
+}
+
+impl Http2Lease {
+    pub fn connection(&self) -> &http2::Connection {
+        &self.pooled.connection
+    }
+}
+
+impl Drop for Http2Lease {
+    fn drop(&mut self) {
+        self.pool.stream_ended.notify_waiters();
+    }
+}
+
+impl Pool {
+    pub fn new(network: Arc<Network>, url: &Url, cap: Option<usize>, now: Instant) -> Self {
+        let may_be_http2 = match network.settings.version {
+            HttpVersion::Http1 => false,
+            HttpVersion::Negotiate => url.scheme() == "https",
+            HttpVersion::Http2 => true,
+        };
+        Self {
+            origin: url[..Position::BeforePath].to_owned(),
+            dialer: Rc::new(Dialer::new(network, url, now)),
+            cap,
+            permits: cap.map(|cap| Arc::new(Semaphore::new(cap))),
+            idle: RefCell::default(),
+            shared: RefCell::default(),
+            queue: Mutex::new(()),
+            stream_ended: Notify::new(),
+            may_be_http2: Cell::new(may_be_http2),
+        }
+    }
+
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    pub fn idle_connections(&self) -> usize {
+        self.idle.borrow().len()
+    }
+
+    pub fn shed(&self, keep: usize) {
+        let mut idle = self.idle.borrow_mut();
+        let excess = idle.len().saturating_sub(keep);
+        idle.drain(..excess);
+    }
+
+    /// A connection, and the time at which it was ready. With `fresh`, not one that has been lying idle.
+    pub async fn lease(self: &Rc<Self>, fresh: bool, trace: &Trace) -> Result<(Lease, Instant), Failure> {
+        // The slow paths are boxed, which keeps the state of an ordinary request small.
+        if self.may_be_http2.get() {
+            let lease = match self.queue.try_lock().ok().and_then(|_| self.stream()) {
+                Some(lease) => Some(lease),
+                None => Box::pin(self.wait_for_stream(trace)).await?,
+            };
+            if let Some(lease) = lease {
+                return Ok((Lease::Http2(lease), Instant::now()));
+            }
+        }
+        let permit = match &self.permits {
+            None => None,
+            Some(permits) => match permits.clone().try_acquire_owned() {
+                Ok(permit) => Some(permit),
+                Err(_) => {
+                    trace.waiting_for_cap();
+                    Box::pin(permits.clone().acquire_owned()).await.ok()
+                }
+            },
+        };
+        let mut now = Instant::now();
+        self.dialer.refresh(now);
+        // A fresh connection replaces an idle one, so that the two together stay under the cap.
+        let pooled = match self.take_idle(now).filter(|_| !fresh) {
+            Some(pooled) => pooled,
+            None => {
+                let dialed = Box::pin(self.dialer.dial(trace)).await?;
+                now = Instant::now();
+                if dialed.is_http2 {
+                    return Ok((Lease::Http2(Box::pin(self.share(dialed)).await?), now));
+                }
+                Box::new(Pooled::new(http1::Connection::new(dialed.stream), dialed.address))
+            }
+        };
+        pooled.uses.update(|uses| uses + 1);
+        Ok((Lease::Http1(Http1Lease { pool: self.clone(), pooled: Some(pooled), _permit: permit }), now))
+    }
+
+    fn take_idle(&self, now: Instant) -> Option<Box<Pooled<http1::Connection<Stream>>>> {
+        let mut idle = self.idle.borrow_mut();
+        while let Some(mut pooled) = idle.pop() {
+            if self.is_current(&pooled, now) && pooled.connection.is_open() {
+                return Some(pooled);
+            }
+        }
+        None
+    }
+
+    fn is_current<C>(&self, pooled: &Pooled<C>, now: Instant) -> bool {
+        let settings = &self.dialer.network.settings;
+        settings.max_requests.is_none_or(|most| pooled.uses.get() < most)
+            && settings.max_age.is_none_or(|oldest| now - pooled.opened < oldest)
+            && self.dialer.is_current(pooled.address)
+    }
+
+    /// A stream on a connection that has room for one.
+    fn stream(self: &Rc<Self>) -> Option<Http2Lease> {
+        let now = Instant::now();
+        self.dialer.refresh(now);
+        let mut shared = self.shared.borrow_mut();
+        shared.retain(|pooled| pooled.connection.is_open() && self.is_current(pooled, now));
+        let pooled = shared.iter().find(|pooled| Rc::strong_count(pooled) <= pooled.connection.max_streams())?;
+        pooled.uses.update(|uses| uses + 1);
+        Some(Http2Lease { pool: self.clone(), pooled: pooled.clone() })
+    }
+
+    /// `None` when the origin turns out to speak HTTP/1.1.
+    async fn wait_for_stream(self: &Rc<Self>, trace: &Trace) -> Result<Option<Http2Lease>, Failure> {
+        let at_cap = || self.cap.is_some_and(|cap| self.shared.borrow().len() >= cap);
+        if at_cap() {
+            trace.waiting_for_cap();
+        }
+        let _turn = self.queue.lock().await;
+        while self.may_be_http2.get() {
+            if let Some(lease) = self.stream() {
+                return Ok(Some(lease));
+            }
+            if at_cap() {
+                self.stream_ended.notified().await;
+                continue;
+            }
+            let dialed = self.dialer.dial(trace).await?;
+            if dialed.is_http2 {
+                return self.share(dialed).await.map(Some);
+            }
+            self.may_be_http2.set(false);
+            self.idle.borrow_mut().push(Box::new(Pooled::new(http1::Connection::new(dialed.stream), dialed.address)));
+        }
+        Ok(None)
+    }
+
+    async fn share(self: &Rc<Self>, dialed: Dialed) -> Result<Http2Lease, Failure> {
+        let pooled = Rc::new(Pooled::new(http2::Connection::handshake(dialed.stream).await?, dialed.address));
+        pooled.uses.set(1);
+        self.may_be_http2.set(true);
+        self.shared.borrow_mut().push(pooled.clone());
+        Ok(Http2Lease { pool: self.clone(), pooled })
+    }
+}

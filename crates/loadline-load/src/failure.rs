@@ -1,0 +1,51 @@
+//! Why an operation did not succeed. A failing target is data, so these are counted, not raised.
+
+use std::{borrow::Cow, fmt};
+
+use loadline_core::tally::Miss;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Failure {
+    /// The generator's own doing. Nothing reached the target.
+    Missed(Miss),
+    Timeout,
+    Status(u16),
+    /// `detail` may hold the target's text. It is shown to the user and never saved.
+    Other { class: &'static str, detail: Option<String> },
+}
+
+impl Failure {
+    /// A kept-alive connection closed under a request before any reply. The target may or may not have seen it.
+    pub const STALE: Self = Self::class("stale_connection");
+
+    pub const fn class(class: &'static str) -> Self {
+        Self::Other { class, detail: None }
+    }
+
+    pub fn because(class: &'static str, cause: impl fmt::Display) -> Self {
+        Self::Other { class, detail: Some(cause.to_string()) }
+    }
+
+    /// The name under which it is counted.
+    pub fn name(&self) -> Cow<'static, str> {
+        match self {
+            Self::Missed(_) => "missed".into(),
+            Self::Timeout => "timeout".into(),
+            Self::Status(status) => format!("http_{status}").into(),
+            Self::Other { class, .. } => (*class).into(),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missed(Miss::Descriptors) => f.write_str("this process is out of file descriptors"),
+            Self::Missed(Miss::Ports) => f.write_str("this machine is out of local ports"),
+            Self::Other { class, detail: Some(detail) } => write!(f, "{class}: {detail}"),
+            _ => f.write_str(&self.name()),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -1,0 +1,30 @@
+//! The one load loop, and the HTTP client under it.
+//!
+//! A [`Generator`] owns load threads. Each has its own runtime, [`Client`] and tallies, so nothing on the
+//! path of a request is shared between threads.
+
+mod body;
+mod client;
+mod failure;
+mod generator;
+mod guard;
+mod http1;
+mod http2;
+mod network;
+mod operation;
+mod redirect;
+mod tls;
+mod trace;
+
+pub use client::{Client, Response};
+pub use failure::Failure;
+pub use generator::{Generator, GeneratorSettings, Progress, StartError};
+pub use guard::{Reach, Refusal};
+pub use network::{Network, NetworkError};
+pub use operation::{Exchange, Probed, probe};
+pub use trace::Trace;
+
+/// The runtime that a [`Client`] needs: it keeps its connections in tasks that stay on one thread.
+pub fn local_runtime() -> std::io::Result<tokio::runtime::LocalRuntime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())
+}

@@ -1,0 +1,95 @@
+//! Where a request's time went.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use loadline_core::tally::{Counter, Tally, Timing};
+
+/// Filled in as a request goes, so that one cut short by its timeout still shows how far it got.
+/// Over redirects, times add up.
+#[derive(Debug, Clone, Default)]
+pub struct Trace {
+    connect: Cell<Option<Duration>>,
+    tls: Cell<Option<Duration>>,
+    first_byte: Cell<Option<Duration>>,
+    wire: Cell<Option<Duration>>,
+    /// When the request now on the wire was written.
+    sent: Cell<Option<Instant>>,
+    last_byte: Cell<Option<Instant>>,
+    body_bytes: Cell<u64>,
+    waited_for_cap: Cell<bool>,
+    resent: Cell<bool>,
+}
+
+fn add(total: &Cell<Option<Duration>>, more: Duration) {
+    total.set(Some(total.get().unwrap_or_default() + more));
+}
+
+impl Trace {
+    pub(crate) fn connected(&self, took: Duration) {
+        add(&self.connect, took);
+    }
+
+    pub(crate) fn secured(&self, took: Duration) {
+        add(&self.tls, took);
+    }
+
+    pub(crate) fn waiting_for_cap(&self) {
+        self.waited_for_cap.set(true);
+    }
+
+    pub(crate) fn resending(&self) {
+        self.resent.set(true);
+    }
+
+    pub(crate) fn sending(&self, now: Instant) {
+        self.sent.set(Some(now));
+    }
+
+    pub(crate) fn got_head(&self, now: Instant) {
+        add(&self.first_byte, now - self.sent.get().unwrap_or(now));
+    }
+
+    pub(crate) fn got_bytes(&self, count: usize) {
+        self.body_bytes.set(self.body_bytes.get() + count as u64);
+    }
+
+    /// Stops the clock: the reply is complete, or the wait for it is over.
+    pub fn stop(&self, now: Instant) {
+        if let Some(sent) = self.sent.take() {
+            add(&self.wire, now - sent);
+        }
+        self.last_byte.set(Some(now));
+    }
+
+    pub fn last_byte(&self) -> Option<Instant> {
+        self.last_byte.get()
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.body_bytes.get()
+    }
+
+    /// The phases that were reached.
+    pub fn timings(&self) -> impl Iterator<Item = (Timing, Duration)> {
+        let all = [(Timing::Connect, &self.connect), (Timing::Tls, &self.tls), (Timing::FirstByte, &self.first_byte), (Timing::Wire, &self.wire)];
+        all.into_iter().filter_map(|(timing, took)| Some((timing, took.get()?)))
+    }
+
+    /// `timed` is false for a fast failure, which stays out of the wire times as it does out of latency.
+    pub fn record(&self, tally: &mut Tally, timed: bool) {
+        for (timing, took) in self.timings() {
+            if timed || matches!(timing, Timing::Connect | Timing::Tls) {
+                tally.time(timing, took);
+            }
+        }
+        let counts = [
+            (Counter::BodyBytes, self.body_bytes.get()),
+            (Counter::CapWaits, self.waited_for_cap.get().into()),
+            (Counter::Resent, self.resent.get().into()),
+        ];
+        counts.into_iter().filter(|(_, count)| *count > 0).for_each(|(counter, count)| tally.add(counter, count));
+    }
+}
