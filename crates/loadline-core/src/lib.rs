@@ -1,11 +1,11 @@
 //! Everything that Loadline decides, as functions of values. No I/O, no clocks, no async.
 
 pub mod compare;
-pub mod histogram;
-pub mod matrix;
 pub mod conclude;
 pub mod histogram;
+pub mod histogram;
 pub mod judge;
+pub mod matrix;
 pub mod record;
 pub mod resources;
 pub mod rules;

@@ -30,7 +30,12 @@ fn undo(coding: &str, body: &[u8], limit: u64) -> Result<Option<Vec<u8>>, Failur
         "deflate" => Box::new(flate2::bufread::ZlibDecoder::new(body)),
         "br" => Box::new(brotli_decompressor::Decompressor::new(body, 4096)),
         "identity" | "" => Box::new(body),
-        _ => return Err(Failure::because("decode", format_args!("`{coding}` is not supported; accept only gzip, deflate or br"))),
+        _ => {
+            return Err(Failure::because(
+                "decode",
+                format_args!("`{coding}` is not supported; accept only gzip, deflate or br"),
+            ));
+        }
     };
     let mut decoded = Vec::new();
     decoder.take(limit + 1).read_to_end(&mut decoded).map_err(|error| Failure::because("decode", error))?;

@@ -47,7 +47,9 @@ impl Client {
             trace.sending(now);
             let failure = match lease {
                 Lease::Http1(mut lease) => match lease.connection().send(request).await {
-                    Ok((status, head)) => return Ok(Response::http1(status, head, lease, self.network.max_body(), trace)),
+                    Ok((status, head)) => {
+                        return Ok(Response::http1(status, head, lease, self.network.max_body(), trace));
+                    }
                     Err(failure) => failure,
                 },
                 // Boxed, so that HTTP/1.1 requests do not carry its state.

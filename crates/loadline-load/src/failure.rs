@@ -11,7 +11,10 @@ pub enum Failure {
     Timeout,
     Status(u16),
     /// `detail` may hold the target's text. It is shown to the user and never saved.
-    Other { class: &'static str, detail: Option<String> },
+    Other {
+        class: &'static str,
+        detail: Option<String>,
+    },
 }
 
 impl Failure {

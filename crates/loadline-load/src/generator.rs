@@ -75,11 +75,16 @@ struct Lane {
 
 impl Generator {
     /// Starts the threads. There are never more than the connection cap, since each needs a connection.
-    pub async fn start(scenario: Arc<Scenario>, network: Arc<Network>, settings: &GeneratorSettings) -> Result<Self, StartError> {
+    pub async fn start(
+        scenario: Arc<Scenario>,
+        network: Arc<Network>,
+        settings: &GeneratorSettings,
+    ) -> Result<Self, StartError> {
         raise_descriptor_limit();
         let of = u64::from(settings.threads.min(network.settings.cap.unwrap_or(u32::MAX)).max(1));
         let (sender, handovers) = mpsc::unbounded_channel();
-        let mut generator = Self { lanes: Vec::new(), handovers, divides_cap: network.settings.cap.is_some(), stages: 0, slots: 0 };
+        let mut generator =
+            Self { lanes: Vec::new(), handovers, divides_cap: network.settings.cap.is_some(), stages: 0, slots: 0 };
         for index in 0..of {
             let (commands, inbox) = mpsc::unbounded_channel();
             let (ready, started) = tokio::sync::oneshot::channel();
@@ -92,7 +97,14 @@ impl Generator {
             };
             let thread = thread::Builder::new().name(format!("load-{index}")).spawn(|| worker.run(inbox, ready))?;
             started.await.map_err(io::Error::other)??;
-            generator.lanes.push(Lane { commands, thread, pending: VecDeque::new(), heard: None, in_flight: 0, standing: 0 });
+            generator.lanes.push(Lane {
+                commands,
+                thread,
+                pending: VecDeque::new(),
+                heard: None,
+                in_flight: 0,
+                standing: 0,
+            });
         }
         Ok(generator)
     }
@@ -114,7 +126,14 @@ impl Generator {
         for (lane, index) in self.lanes.iter_mut().zip(0..of) {
             let shard = Shard { index, of };
             lane.heard = Some(0);
-            lane.tell(Command::Begin(Orders { load, duration, start, shard, stage: self.stages, first_slot: self.slots }));
+            lane.tell(Command::Begin(Orders {
+                load,
+                duration,
+                start,
+                shard,
+                stage: self.stages,
+                first_slot: self.slots,
+            }));
         }
         start
     }
@@ -123,7 +142,8 @@ impl Generator {
     pub async fn next(&mut self) -> Progress {
         loop {
             if let Some(progress) = self.merge() {
-                self.slots += progress.tick.operations.iter().map(|operation| operation.tally.requests.scheduled).sum::<u64>();
+                self.slots +=
+                    progress.tick.operations.iter().map(|operation| operation.tally.requests.scheduled).sum::<u64>();
                 return progress;
             }
             let handover = match tokio::time::timeout(10 * TICK, self.handovers.recv()).await {
@@ -166,9 +186,14 @@ impl Generator {
         let mut merged: Option<Progress> = None;
         for lane in &mut self.lanes {
             let mut standing = lane.in_flight;
-            while let Some(handover) = lane.pending.pop_front_if(|next| everyone.is_none_or(|number| next.number <= number)) {
-                let Progress { tick, failure, .. } =
-                    merged.get_or_insert(Progress { tick: Tick::default(), failure: None, is_last: everyone.is_none() });
+            while let Some(handover) =
+                lane.pending.pop_front_if(|next| everyone.is_none_or(|number| next.number <= number))
+            {
+                let Progress { tick, failure, .. } = merged.get_or_insert(Progress {
+                    tick: Tick::default(),
+                    failure: None,
+                    is_last: everyone.is_none(),
+                });
                 tick.elapsed = tick.elapsed.max(handover.tick.elapsed);
                 merge_operations(&mut tick.operations, &handover.tick.operations);
                 *failure = failure.take().or(handover.failure);

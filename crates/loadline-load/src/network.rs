@@ -26,7 +26,9 @@ type Lookup = dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetworkError {
-    #[error("cannot resolve `{host}` ({cause}); check the name, or give its address with --resolve {host}:{port}:ADDRESS")]
+    #[error(
+        "cannot resolve `{host}` ({cause}); check the name, or give its address with --resolve {host}:{port}:ADDRESS"
+    )]
     Unresolved { host: String, port: u16, cause: io::Error },
     #[error("refusing `{host}`: {refusal}")]
     Refused { host: String, refusal: Refusal },
@@ -63,7 +65,10 @@ impl Network {
     }
 
     /// Replaces the system's resolver.
-    pub fn with_lookup(self, lookup: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static) -> Self {
+    pub fn with_lookup(
+        self,
+        lookup: impl Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> Self {
         Self { lookup: Arc::new(lookup), ..self }
     }
 
@@ -83,13 +88,16 @@ impl Network {
             (Some(pin), _) => pin.addresses.iter().map(|&address| SocketAddr::new(address, port)).collect(),
             (None, Some(Host::Ipv4(address))) => vec![(address, port).into()],
             (None, Some(Host::Ipv6(address))) => vec![(address, port).into()],
-            (None, _) => self
-                .look_up(host, port)
-                .await
-                .map_err(|cause| NetworkError::Unresolved { host: host.to_owned(), port, cause })?,
+            (None, _) => self.look_up(host, port).await.map_err(|cause| NetworkError::Unresolved {
+                host: host.to_owned(),
+                port,
+                cause,
+            })?,
         };
         for address in &addresses {
-            self.reach.admit(address.ip()).map_err(|refusal| NetworkError::Refused { host: host.to_owned(), refusal })?;
+            self.reach
+                .admit(address.ip())
+                .map_err(|refusal| NetworkError::Refused { host: host.to_owned(), refusal })?;
         }
         addresses.sort();
         addresses.dedup();

@@ -33,7 +33,13 @@ pub struct Exchange {
 }
 
 impl Performer {
-    pub async fn perform(&self, operation: usize, due: Instant, trace: &Trace, log: Option<&mut Vec<Exchange>>) -> Outcome {
+    pub async fn perform(
+        &self,
+        operation: usize,
+        due: Instant,
+        trace: &Trace,
+        log: Option<&mut Vec<Exchange>>,
+    ) -> Outcome {
         let exchange = self.exchange(&self.scenario.operations[operation], trace, log);
         let result = tokio::time::timeout_at((due + self.timeout).into(), exchange).await.unwrap_or_else(|_| {
             trace.stop(Instant::now());
@@ -42,7 +48,12 @@ impl Performer {
         Outcome { result, latency: trace.last_byte().map_or(Duration::ZERO, |end| end - due) }
     }
 
-    async fn exchange(&self, operation: &Operation, trace: &Trace, mut log: Option<&mut Vec<Exchange>>) -> Result<(), Failure> {
+    async fn exchange(
+        &self,
+        operation: &Operation,
+        trace: &Trace,
+        mut log: Option<&mut Vec<Exchange>>,
+    ) -> Result<(), Failure> {
         let check = &operation.check;
         let mut request = Cow::Borrowed(&operation.request);
         for _ in 0..=MOST_REDIRECTS {

@@ -12,6 +12,7 @@ use rustls::{
 
 /// The error names the flag at fault and the fix.
 pub fn configure(tls: &Tls, version: HttpVersion) -> Result<Arc<ClientConfig>, String> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no heavy C build")]
     let provider = ring::default_provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider.into())
@@ -28,9 +29,9 @@ pub fn configure(tls: &Tls, version: HttpVersion) -> Result<Arc<ClientConfig>, S
             let chain = certificates("--cert", pem)?;
             let key = PrivateKeyDer::from_pem_slice(tls.key.as_ref().unwrap_or(pem))
                 .map_err(|error| format!("no private key for --cert ({error}); give --key an unencrypted PEM key"))?;
-            builder
-                .with_client_auth_cert(chain, key)
-                .map_err(|error| format!("--cert and --key cannot be used together ({error}); give the certificate's own key"))?
+            builder.with_client_auth_cert(chain, key).map_err(|error| {
+                format!("--cert and --key cannot be used together ({error}); give the certificate's own key")
+            })?
         }
     };
     config.alpn_protocols = match version {
@@ -54,8 +55,11 @@ fn roots(ca: Option<&[u8]>) -> Result<RootCertStore, String> {
 }
 
 fn certificates(flag: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().filter(|found| !found.is_empty());
-    found.ok_or_else(|| format!("the {flag} file holds no certificate; give it PEM text, from -----BEGIN CERTIFICATE----- on"))
+    let found =
+        CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| {
+        format!("the {flag} file holds no certificate; give it PEM text, from -----BEGIN CERTIFICATE----- on")
+    })
 }
 
 /// `-k`: any certificate will do, but the handshake is still checked against it, so its cost stays real.

@@ -74,7 +74,12 @@ impl Trace {
 
     /// The phases that were reached.
     pub fn timings(&self) -> impl Iterator<Item = (Timing, Duration)> {
-        let all = [(Timing::Connect, &self.connect), (Timing::Tls, &self.tls), (Timing::FirstByte, &self.first_byte), (Timing::Wire, &self.wire)];
+        let all = [
+            (Timing::Connect, &self.connect),
+            (Timing::Tls, &self.tls),
+            (Timing::FirstByte, &self.first_byte),
+            (Timing::Wire, &self.wire),
+        ];
         all.into_iter().filter_map(|(timing, took)| Some((timing, took.get()?)))
     }
 

@@ -108,7 +108,8 @@ impl Dialer {
     /// a server on only one of them.
     fn candidates(&self) -> Vec<SocketAddr> {
         let prefers_v6 = self.latest.get().is_some_and(|latest| latest.is_ipv6());
-        let (mut first, rest): (Vec<_>, Vec<_>) = self.addresses.borrow().iter().partition(|address| address.is_ipv6() == prefers_v6);
+        let (mut first, rest): (Vec<_>, Vec<_>) =
+            self.addresses.borrow().iter().partition(|address| address.is_ipv6() == prefers_v6);
         let turn = self.turn.replace(self.turn.get() + 1) % first.len().max(1);
         first.rotate_left(turn);
         [first, rest].concat()
@@ -120,7 +121,9 @@ impl Dialer {
         match Errno::from_io_error(error) {
             Some(Errno::MFILE | Errno::NFILE) => Failure::Missed(Miss::Descriptors),
             Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) if family_works => Failure::Missed(Miss::Ports),
-            Some(Errno::CONNREFUSED) => Failure::because("connection_refused", format_args!("nothing listens on {address}")),
+            Some(Errno::CONNREFUSED) => {
+                Failure::because("connection_refused", format_args!("nothing listens on {address}"))
+            }
             _ => Failure::because("connect", format_args!("{address}: {error}")),
         }
     }

@@ -7,12 +7,15 @@ pub use platform::Timer;
 mod platform {
     use std::{io, os::fd::OwnedFd, time::Instant};
 
-    use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime};
+    use rustix::time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+    };
     use tokio::io::{Interest, unix::AsyncFd};
 
     pub struct Timer(AsyncFd<OwnedFd>);
 
     impl Timer {
+        #[expect(deprecated, reason = "only unsound for a descriptor that is not owned; its successor is unsafe")]
         pub fn new() -> io::Result<Self> {
             let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
             AsyncFd::with_interest(timer, Interest::READABLE).map(Self)

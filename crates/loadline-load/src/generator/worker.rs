@@ -207,7 +207,8 @@ impl Shared {
             let (shared, next_slot) = (self.clone(), next_slot.clone());
             spawn_local(async move {
                 while let Some(now) = Some(Instant::now()).filter(|now| *now < shared.until.get()) {
-                    let operation = shared.performer.scenario.mix.pick(next_slot.replace(next_slot.get() + orders.shard.of));
+                    let operation =
+                        shared.performer.scenario.mix.pick(next_slot.replace(next_slot.get() + orders.shard.of));
                     shared.ledger.borrow_mut().open(operation);
                     shared.carry_out(operation, now).await;
                     // An operation that fails without touching a socket would never let the others run.

@@ -22,7 +22,8 @@ impl Framing {
     /// Takes the next piece of the body from `input`. `None` means that the body is done or more is needed.
     pub fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, Failure> {
         let invalid = |what| Err(Failure::because("protocol", what));
-        let too_large = || Err(Failure::because("response_too_large", "a chunk's size line or the trailers exceed 64 KiB"));
+        let too_large =
+            || Err(Failure::because("response_too_large", "a chunk's size line or the trailers exceed 64 KiB"));
         while !input.is_empty() {
             match self {
                 Self::Done => break,

@@ -21,7 +21,10 @@ impl Head {
 }
 
 /// Parses `bytes` and gives the response to `read`. `None` until the whole head is there.
-fn with_response<'a, T>(bytes: &'a [u8], read: impl FnOnce(&httparse::Response<'_, 'a>, usize) -> T) -> Result<Option<T>, Failure> {
+fn with_response<'a, T>(
+    bytes: &'a [u8],
+    read: impl FnOnce(&httparse::Response<'_, 'a>, usize) -> T,
+) -> Result<Option<T>, Failure> {
     let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut response = httparse::Response::new(&mut []);
     let parsed = httparse::ParserConfig::default()
@@ -44,7 +47,8 @@ pub fn parse(bytes: &[u8], answers_head: bool) -> Result<Option<Head>, Failure> 
 
 /// The fields of a head that [`parse`] has accepted.
 pub fn fields(head: &[u8]) -> Vec<(&str, &[u8])> {
-    let fields = with_response(head, |response, _| response.headers.iter().map(|field| (field.name, field.value)).collect());
+    let fields =
+        with_response(head, |response, _| response.headers.iter().map(|field| (field.name, field.value)).collect());
     fields.ok().flatten().unwrap_or_default()
 }
 
@@ -77,7 +81,8 @@ fn interpret(response: &httparse::Response<'_, '_>, length: usize, answers_head:
         (None, Some(None)) => return Err(invalid("Content-Length is not one number")),
     };
     // Two framings at once may be read differently along the way, so nothing more is sent after them.
-    let ends_connection = framing == Framing::UntilClose || status == 101 || (last_coding.is_some() && stated_length.is_some());
+    let ends_connection =
+        framing == Framing::UntilClose || status == 101 || (last_coding.is_some() && stated_length.is_some());
     Ok(Head { length, status, framing, keep_alive: keep_alive && !close && !ends_connection })
 }
 
