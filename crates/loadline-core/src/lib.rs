@@ -3,7 +3,6 @@
 pub mod compare;
 pub mod conclude;
 pub mod histogram;
-pub mod histogram;
 pub mod judge;
 pub mod matrix;
 pub mod record;
