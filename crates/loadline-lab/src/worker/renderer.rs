@@ -24,7 +24,7 @@ use crate::{
 const BROWSERS: [&str; 5] =
     ["chromium", "chromium-browser", "chromium-headless-shell", "google-chrome", "google-chrome-stable"];
 const URL_WORD: &str = "{url}";
-const CHROMIUM_FLAGS: [&str; 14] = [
+const CHROMIUM_FLAGS: [&str; 15] = [
     "--headless",
     "--dump-dom",
     "--disable-gpu",
@@ -36,6 +36,9 @@ const CHROMIUM_FLAGS: [&str; 14] = [
     "--disable-extensions",
     "--disable-sync",
     "--disable-dev-shm-usage",
+    // Each of these starts a renderer process for a part of the browser that no one will see.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,PreloadTopChromeWebUI,\
+     InitialWebUI,SpareRendererForSitePerProcess",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--password-store=basic",
     "--use-mock-keychain",
