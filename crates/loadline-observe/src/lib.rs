@@ -8,11 +8,14 @@ mod keyed;
 mod listener;
 mod local;
 mod observers;
+mod polled;
 mod process;
+mod prometheus;
 mod source;
 
 pub use host::{Machine, machine, own_cpu_time};
 pub use listener::{Listener, find_listener};
-pub use loadline_core::tracker::Limits;
+pub use loadline_core::tracker::{Combine, Limits, MetricKind, Reading};
 pub use observers::Observers;
-pub use source::{ObserveError, Source};
+pub use prometheus::{collector::collector_page, metric::Selector};
+pub use source::{ObserveError, Service, Source};

@@ -1,7 +1,7 @@
 //! All the sources of a run, behind one call that never waits long.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -9,15 +9,23 @@ use loadline_core::{
     resources::{Incident, Observation, Role},
     tracker::{Limits, Readings, Tracker},
 };
+use loadline_plan::Connections;
 use tokio::time::timeout;
 
 use crate::{
     ObserveError, Source,
     local::{LocalProbes, LocalReader},
+    polled::{About, Polled},
 };
 
 /// How long an observation waits for the local sources. A later answer goes into the next observation.
 const LOCAL_WAIT: Duration = Duration::from_millis(45);
+
+/// cAdvisor refreshes an idle container as rarely as once a minute, which says nothing about one under load.
+const LONGEST_PERIOD: Duration = Duration::from_secs(15);
+
+const IS_LINUX: bool = cfg!(target_os = "linux");
+const UNAVAILABLE: &str = "unavailable (needs Linux)";
 
 /// One try at reading one observer.
 #[derive(Debug)]
@@ -34,25 +42,30 @@ pub struct Observers {
     tracker: Tracker,
     kinds: BTreeMap<String, String>,
     local: LocalReader,
+    polled: Polled,
 }
 
 impl Observers {
     /// Takes the first reading of every source. Restarts and OOM kills count from here.
     pub async fn start(sources: Vec<Source>) -> Result<Self, ObserveError> {
+        Self::start_with(sources, &Connections::default()).await
+    }
+
+    /// Like [`Self::start`], reaching exporters with the plan's address guard, TLS settings and fixed addresses.
+    pub async fn start_with(sources: Vec<Source>, connections: &Connections) -> Result<Self, ObserveError> {
         let started = Instant::now();
         let mut kinds = BTreeMap::new();
         let mut name = |component: &str, kind: &str| match kinds.insert(component.to_owned(), kind.to_owned()) {
             None => Ok(()),
-            Some(_) => Err(ObserveError::DuplicateComponent { component: component.to_owned() }),
+            Some(_) => Err(ObserveError::DuplicateName { name: component.to_owned() }),
         };
-        let mut probes = LocalProbes::default();
+        let (mut probes, mut remote) = (LocalProbes::default(), Vec::new());
+        let mut metrics = BTreeSet::new();
         for source in sources {
             match source {
-                Source::Process { role: Role::Target, .. } if !cfg!(target_os = "linux") => {
-                    return Err(ObserveError::NotLinux);
-                }
-                Source::Process { component, .. } if !cfg!(target_os = "linux") => name(&component, UNAVAILABLE)?,
-                Source::Host if !cfg!(target_os = "linux") => name("host", UNAVAILABLE)?,
+                Source::Process { role: Role::Target, .. } if !IS_LINUX => return Err(ObserveError::NotLinux),
+                Source::Process { component, .. } if !IS_LINUX => name(&component, UNAVAILABLE)?,
+                Source::Host if !IS_LINUX => name("host", UNAVAILABLE)?,
                 Source::Process { component, role, pid } => {
                     name(&component, probes.add_process(&component, role, pid)?)?
                 }
@@ -60,18 +73,19 @@ impl Observers {
                     name(&component, probes.add_cgroup(&component, role, &path)?)?
                 }
                 Source::Host => name("host", probes.add_host())?,
+                Source::Metric { name, .. } if !metrics.insert(name.clone()) => {
+                    return Err(ObserveError::DuplicateName { name });
+                }
+                other => remote.push(other),
             }
         }
-        let mut local = LocalReader::spawn(probes)?;
-        let first = local.read().await;
-        let mut observers = Self { started, tracker: Tracker::default(), kinds, local };
-        for attempt in first {
-            if let Err(cause) = attempt.result {
-                return Err(ObserveError::Failed { observer: attempt.observer, cause });
-            }
-            observers.record(attempt);
+        let polled = Polled::spawn(remote, connections).await?;
+        for about in &polled.observers {
+            about.components.iter().try_for_each(|component| name(component, about.kind))?;
         }
-        observers.tracker.take();
+        let mut observers =
+            Self { started, tracker: Tracker::default(), kinds, local: LocalReader::spawn(probes)?, polled };
+        observers.take_first_readings().await?;
         Ok(observers)
     }
 
@@ -97,9 +111,13 @@ impl Observers {
         self.observe().await.incidents
     }
 
-    /// How long the slowest source takes from one fresh sample to the next.
+    /// How long the slowest source takes from one fresh sample to the next, as last measured.
     pub fn slowest_period(&self) -> Duration {
-        Duration::ZERO
+        let period = |about: &About| {
+            let measured = about.components.iter().filter_map(|component| self.tracker.period(component)).max();
+            measured.unwrap_or(about.refresh).min(LONGEST_PERIOD).max(about.period)
+        };
+        self.polled.observers.iter().map(period).max().unwrap_or_default()
     }
 
     /// The kind of observer behind each component.
@@ -112,9 +130,31 @@ impl Observers {
         self.tracker.health()
     }
 
+    async fn take_first_readings(&mut self) -> Result<(), ObserveError> {
+        let mut unheard: BTreeSet<_> = self.polled.observers.iter().map(|about| about.name.clone()).collect();
+        let mut attempts = Vec::new();
+        while !unheard.is_empty()
+            && let Some(attempt) = self.polled.attempts.recv().await
+        {
+            unheard.remove(&attempt.observer);
+            attempts.push(attempt);
+        }
+        for attempt in attempts.into_iter().chain(self.local.read().await) {
+            if let Err(cause) = attempt.result {
+                return Err(ObserveError::Failed { observer: attempt.observer, cause });
+            }
+            self.record(attempt);
+        }
+        self.tracker.take();
+        Ok(())
+    }
+
     /// Takes in what has arrived unasked.
     fn collect(&mut self) {
         for attempt in self.local.late_answer() {
+            self.record(attempt);
+        }
+        while let Ok(attempt) = self.polled.attempts.try_recv() {
             self.record(attempt);
         }
     }
@@ -123,5 +163,3 @@ impl Observers {
         self.tracker.record(&attempt.observer, attempt.at.duration_since(self.started), attempt.result);
     }
 }
-
-const UNAVAILABLE: &str = "unavailable (needs Linux)";

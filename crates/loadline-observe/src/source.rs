@@ -2,7 +2,14 @@
 
 use std::{io, net::SocketAddr, path::PathBuf};
 
-use loadline_core::resources::Role;
+use loadline_core::{
+    resources::Role,
+    tracker::{Combine, MetricKind},
+};
+use loadline_load::NetworkError;
+use url::Url;
+
+use crate::Selector;
 
 #[derive(Debug, Clone)]
 pub enum Source {
@@ -12,6 +19,21 @@ pub enum Source {
     Host,
     /// A cgroup, by its directory (on v1, under any controller) or by its name, such as `/system.slice/api.service`.
     Cgroup { component: String, role: Role, path: PathBuf },
+    /// Services of a Compose project. Those that cAdvisor cannot see at the start are read from the collector.
+    Cadvisor { url: Url, project: String, services: Vec<Service>, collector: Option<Url> },
+    /// The URL is that of `/docker-metrics`, without a service.
+    Collector { url: Url, services: Vec<Service> },
+    /// Another machine, with the role of a host.
+    NodeExporter { component: String, url: Url },
+    /// Gives the value under `name` in [`Observation::metrics`](loadline_core::resources::Observation::metrics).
+    Metric { name: String, url: Url, selector: Selector, kind: MetricKind, combine: Combine },
+}
+
+/// A Compose service, which is also the component's name. Unless it is a target, it need not be running.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Service {
+    pub name: String,
+    pub role: Role,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +58,13 @@ pub enum ObserveError {
     SeveralListeners { address: SocketAddr, pids: Vec<u32> },
     #[error("`{}` is not a cgroup; give its directory under /sys/fs/cgroup or its name in /proc/PID/cgroup", path.display())]
     NoSuchCgroup { path: PathBuf },
-    #[error("two observers report on `{component}`; give each component its own name")]
-    DuplicateComponent { component: String },
+    #[error("two observers report on `{name}`; give each component and metric its own name")]
+    DuplicateName { name: String },
     #[error("the observer `{observer}` does not work: {cause}")]
     Failed { observer: String, cause: String },
+    /// Nothing was sent to any exporter.
+    #[error("cannot use an observer's URL: {0}")]
+    Network(#[from] NetworkError),
     #[error("cannot start observing: {0}")]
     Io(#[from] io::Error),
 }

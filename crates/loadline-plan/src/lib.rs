@@ -10,6 +10,7 @@ mod plan;
 mod redact;
 mod request;
 
+pub use address::{Address, authority, basic_auth};
 pub use check::{Check, Statuses};
 pub use error::PlanError;
 pub use flags::RequestFlags;

@@ -10,7 +10,7 @@ use crate::keyed::keyed;
 
 const MIB: f64 = 1024.0 * 1024.0;
 
-/// Resident bytes that may be walked per second, and in one go. A larger process counts in full.
+/// Resident bytes that may be walked per second, and in one go. A larger process is never walked.
 const RATION: f64 = 128.0 * MIB;
 const MAX_RATION: f64 = 2048.0 * MIB;
 
@@ -45,7 +45,7 @@ impl SharedPages {
             if cost > MAX_RATION {
                 continue;
             }
-            // Half is kept back for new processes, which count in full until their first walk.
+            // Half is kept back for new processes, of which nothing is known yet.
             if debt + cost > MAX_RATION || (walk.is_some() && debt > MAX_RATION / 2.0) {
                 break;
             }
@@ -54,11 +54,23 @@ impl SharedPages {
         }
         self.debt = Some((debt, now));
         self.walks = members.iter().filter_map(|(member, walk)| Some((member.pid, (*walk)?))).collect();
-        members
-            .iter()
-            .map(|(member, walk)| member.resident_bytes.saturating_sub(walk.map_or(0, |walk| walk.surplus)))
-            .sum()
+        corrected_sum(
+            members
+                .iter()
+                .map(|(member, walk)| (member.name.as_str(), member.resident_bytes, walk.map(|walk| walk.surplus))),
+        )
     }
+}
+
+/// Sums resident sizes less their surplus. A process not yet walked is taken to have its namesakes' mean surplus.
+fn corrected_sum<'a>(processes: impl Iterator<Item = (&'a str, u64, Option<u64>)> + Clone) -> u64 {
+    let mut walked: HashMap<_, (u64, u64)> = HashMap::new();
+    for (name, surplus) in processes.clone().filter_map(|(name, _, surplus)| Some((name, surplus?))) {
+        let (sum, count) = walked.entry(name).or_default();
+        (*sum, *count) = (*sum + surplus, *count + 1);
+    }
+    let usual = |name| walked.get(name).map_or(0, |(sum, count)| sum / count);
+    processes.map(|(name, resident, surplus)| resident.saturating_sub(surplus.unwrap_or_else(|| usual(name)))).sum()
 }
 
 /// Resident less proportional size. Unknown for another user's process.
@@ -66,4 +78,15 @@ fn surplus(pid: u32) -> Option<u64> {
     let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
     let kibibytes = |key| keyed(&text, key);
     Some(kibibytes("Rss:")?.saturating_sub(kibibytes("Pss:")?) * 1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_not_yet_walked_is_corrected_like_its_namesakes() {
+        let processes = [("web", 100, Some(70)), ("web", 100, Some(90)), ("web", 500, None), ("browser", 1000, None)];
+        assert_eq!(corrected_sum(processes.into_iter()), 30 + 10 + 420 + 1000);
+    }
 }

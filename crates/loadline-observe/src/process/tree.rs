@@ -17,6 +17,7 @@ use super::{Census, allowed_cpus, cpu_clock, stat};
 #[derive(Debug)]
 pub(super) struct Member {
     pub pid: u32,
+    pub name: String,
     /// Its own CPU time since the previous refresh, or since its birth if it is new.
     pub ran: Duration,
     pub threads: u32,
@@ -40,6 +41,7 @@ impl Member {
         let zero = Duration::ZERO;
         let mut member = Self {
             pid,
+            name: String::new(),
             ran: own,
             threads: 0,
             resident_bytes: 0,
@@ -71,6 +73,7 @@ impl Member {
     }
 
     fn note(&mut self, stat: &Stat) {
+        self.name.clone_from(&stat.comm);
         self.parent = stat.ppid as u32;
         self.threads = stat.num_threads.max(1) as u32;
         // A main thread that ends before the others shows as a zombie too.
