@@ -18,6 +18,8 @@ use crate::{
     wording::{self, at_least, rate},
 };
 
+const OWN_RATE: &str = "A discovery's latency and errors are those at its own last stable rate.";
+
 /// A saved run, and the file that it came from.
 #[derive(Debug, Clone, Copy)]
 pub struct Run<'a> {

@@ -6,7 +6,7 @@ use loadline_core::{
 };
 use serde::Serialize;
 
-use super::{Run, Unlike, metric_name, show, unlike, why_invalid};
+use super::{OWN_RATE, Run, Unlike, metric_name, show, unlike, why_invalid};
 use crate::{
     answer::Answer,
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -52,6 +52,8 @@ impl Gate {
              excludes no change. Errors change in percentage points (pt).",
             show_percent(comparison.confidence)
         );
+        let is_search = comparison.differences.iter().any(|found| found.metric == Metric::SafeCapacity);
+        let note = if is_search { format!("{note} {OWN_RATE}") } else { note };
         let blocks = [self.figure(), Some(self.table()), Some(Block::Note(note))];
         Document {
             title: self.title.clone(),

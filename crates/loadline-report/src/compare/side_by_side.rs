@@ -1,5 +1,7 @@
 //! Any runs in one table, with what makes them unlike.
 
+use std::collections::BTreeSet;
+
 use loadline_core::{
     compare::{Metric, Reading, is_valid, unlike_workload},
     record::{Report, Verdict},
@@ -7,7 +9,7 @@ use loadline_core::{
 };
 use serde::Serialize;
 
-use super::{Run, Unlike, metric_name, show, unlike, why_invalid};
+use super::{OWN_RATE, Run, Unlike, metric_name, show, unlike, why_invalid};
 use crate::{
     answer::Answer,
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -78,6 +80,10 @@ impl Row {
         if metric == Metric::SafeCapacity { self.safe_capacity } else { listed }
     }
 
+    fn cell(&self, metric: Metric) -> Cell {
+        self.read(metric).map(|reading| show(metric, reading)).into()
+    }
+
     fn label(&self) -> String {
         let label = if self.instance_label.is_empty() { &self.scenario } else { &self.instance_label };
         format!("{} ({label})", self.name)
@@ -106,13 +112,12 @@ impl SideBySide {
     }
 
     pub fn document(&self) -> Document {
-        let metrics: Vec<_> =
-            Metric::ALL.into_iter().filter(|metric| self.runs.iter().any(|row| row.read(*metric).is_some())).collect();
         let drawn = [Metric::SafeCapacity, Metric::Throughput, Metric::P95Ms];
-        let figures = drawn.into_iter().filter(|metric| metrics.contains(metric)).map(|metric| self.figure(metric));
+        let figures = drawn.into_iter().filter_map(|metric| self.figure(metric));
         let files = self.runs.iter().map(|row| (row.name.clone(), row.file.clone())).collect();
         let sections = [
-            Section::of("Runs", std::iter::once(self.table(&metrics)).chain(figures)),
+            Section::of("Runs", [self.results()]),
+            Section::of("Figures", figures.chain([self.figures()])),
             Section::of("What makes them unlike", [self.unlike_table()]),
             Section::of("Files", [Block::Facts(files)]),
         ];
@@ -153,33 +158,51 @@ impl SideBySide {
         if ranked.iter().any(|(_, safe)| safe.at_least) {
             answer.advise("≥ is a lower bound: the limit was not reached, and may lie above any other run's.");
         }
-        for row in &self.runs {
-            row.notes.iter().for_each(|note| answer.advise(&format!("{}: {note}", row.name)));
+        if ranked.len() > 1 {
+            answer.advise(OWN_RATE);
+        }
+        for note in self.runs.iter().flat_map(|row| &row.notes).collect::<BTreeSet<_>>() {
+            let having: Vec<_> =
+                self.runs.iter().filter(|row| row.notes.contains(note)).map(|row| &*row.name).collect();
+            answer.advise(&format!("{}: {note}", having.join(", ")));
         }
         answer.advise("No significance is claimed. For a verdict, repeat the runs and use --baseline and --candidate.");
         answer
     }
 
-    fn table(&self, metrics: &[Metric]) -> Block {
-        let mut names = vec!["Run", "Scenario", "Instance", "Profile"];
-        names.extend(metrics.iter().copied().map(metric_name));
-        names.extend(["Comparable", "Result"]);
+    fn results(&self) -> Block {
         let rows = self.runs.iter().map(|row| {
             let mut cells = Vec::from([&*row.name, &row.scenario, &row.instance_label, row.profile].map(Cell::from));
-            cells.extend(metrics.iter().map(|&metric| row.read(metric).map(|reading| show(metric, reading)).into()));
-            cells.extend([if row.comparable { "yes" } else { "no" }.into(), row.result()]);
+            cells.extend([
+                row.cell(Metric::SafeCapacity),
+                if row.comparable { "yes" } else { "no" }.into(),
+                row.result(),
+            ]);
             cells
         });
-        Block::Table(Table::new(&names, &[0, 1, 2, 3, names.len() - 2, names.len() - 1], rows))
+        let names = ["Run", "Scenario", "Instance", "Profile", "Safe capacity", "Comparable", "Result"];
+        Block::Table(Table::new(&names, &[0, 1, 2, 3, 5, 6], rows))
     }
 
-    fn figure(&self, metric: Metric) -> Block {
+    fn figures(&self) -> Block {
+        let is_known = |metric: &Metric| self.runs.iter().flat_map(|row| &row.readings).any(|at| at.metric == *metric);
+        let metrics: Vec<_> = Metric::ALL.into_iter().filter(is_known).collect();
+        let names: Vec<_> = std::iter::once("Run").chain(metrics.iter().copied().map(metric_name)).collect();
+        let rows = self.runs.iter().filter(|row| !row.readings.is_empty()).map(|row| {
+            std::iter::once(row.name.as_str().into()).chain(metrics.iter().map(|metric| row.cell(*metric))).collect()
+        });
+        Block::Table(Table::new(&names, &[0], rows))
+    }
+
+    fn figure(&self, metric: Metric) -> Option<Block> {
         let bar = |row: &Row| {
             let reading = row.read(metric)?;
             let (value, label) = (Some(reading.value), show(metric, reading));
-            Some(Bar { name: row.label(), value, label, colour: 0, open_ended: reading.at_least })
+            let colour = usize::from(!metric.higher_is_better());
+            Some(Bar { name: row.label(), value, label, colour, open_ended: reading.at_least })
         };
-        bars(metric_name(metric), &self.runs.iter().filter_map(bar).collect::<Vec<_>>())
+        let drawn: Vec<_> = self.runs.iter().filter_map(bar).collect();
+        (drawn.len() > 1).then(|| bars(metric_name(metric), &drawn))
     }
 
     /// A row for each distinct value, so that the table stays narrow however many runs there are.

@@ -44,9 +44,10 @@ impl Axis {
         if max < 20.0 * min {
             return Self::linear(max, show);
         }
-        let (first, last) = (min.log10().floor() as i32, max.log10().ceil() as i32);
+        let (low, high) = (10f64.powf((min / 1.2).log10().floor()), round_step(max));
+        let (first, last) = (low.log10().round() as i32, high.log10().floor() as i32);
         let decades = (first..=last).step_by((last - first) as usize / 7 + 1).map(|power| 10f64.powi(power));
-        Self::logarithmic(10f64.powi(first), 10f64.powi(last), decades.map(|value| (value, show(value))).collect())
+        Self::logarithmic(low, high, decades.map(|value| (value, show(value))).collect())
     }
 
     pub fn logarithmic(low: f64, high: f64, ticks: Vec<(f64, String)>) -> Self {

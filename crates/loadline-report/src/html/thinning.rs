@@ -17,16 +17,16 @@ pub struct Buckets {
 pub struct Trace(Vec<Option<[(f64, f64); 2]>>);
 
 impl Buckets {
-    /// Takes each sample's time and stage, in order. A bucket ends with its stage, unless there are more stages
-    /// than `count`.
+    /// Takes each sample's time and the unbroken stretch that it belongs to, in order. Lines break between
+    /// stretches, unless there are more of them than `count`.
     pub fn new(samples: &[(f64, usize)], count: usize) -> Self {
         let size = samples.len().div_ceil(count).max(1);
-        let mut stages: Vec<_> = samples.chunk_by(|a, b| a.1 == b.1).map(<[_]>::len).collect();
-        if stages.len() > count {
-            stages = vec![samples.len()];
+        let mut stretches: Vec<_> = samples.chunk_by(|a, b| a.1 == b.1).map(<[_]>::len).collect();
+        if stretches.len() > count {
+            stretches = vec![samples.len()];
         }
         let (mut ranges, mut start) = (Vec::new(), 0);
-        for length in stages {
+        for length in stretches {
             let end = start + length;
             ranges.extend((start..end).step_by(size).map(|from| (from..end.min(from + size), from > start)));
             start = end;

@@ -19,11 +19,10 @@ use crate::{
 
 type Pick = fn(&Latency) -> Option<f64>;
 
-/// p95 comes last, so that it is drawn on top.
 pub(super) const DRAWN: [(&str, Stroke, Pick); 3] = [
     ("p50", Stroke::Colour(2), |latency| latency.p50_ms),
-    ("p99", Stroke::Colour(1), |latency| latency.p99_ms),
     ("p95", Stroke::Colour(0), |latency| latency.p95_ms),
+    ("p99", Stroke::Colour(4), |latency| latency.p99_ms),
 ];
 
 /// The run's limit on p95, or else its first latency objective.
@@ -59,7 +58,7 @@ pub(super) fn against_rate(report: &Report) -> Vec<Block> {
         false => Axis::linear(highest, rate),
     };
     let y = Axis::fitting(values.into_iter().chain(limit.as_ref().map(|limit| limit.at)), show_millis);
-    let mut chart = Chart::new("Latency in each stage", x, y);
+    let mut chart = Chart::new("From when a request was due to its last byte", x, y);
     (chart.tall, chart.x_title) = (true, "Offered rate".to_owned());
     chart.limits.extend(limit);
     for (name, stroke, pick) in DRAWN {
@@ -86,7 +85,7 @@ pub(super) fn against_rate(report: &Report) -> Vec<Block> {
     for (name, at, bounded, tone) in marks.into_iter().filter(|(_, at, ..)| *at > 0.0) {
         chart.marks.push(Mark { at, label: format!("{name} {}", at_least(rate(at), bounded)), tone });
     }
-    vec![chart.into(), Block::Note("Each dot is a stage: filled if it was stable, hollow if not.".to_owned())]
+    vec![chart.into(), Block::Note("Each dot is a stage's p95: filled if it was stable, hollow if not.".to_owned())]
 }
 
 /// Each step to the right holds a tenth as many requests, which gives the tail room.

@@ -26,7 +26,7 @@ const MAX_CHARTS: usize = 28;
 struct Timeline<'a> {
     report: &'a Report,
     buckets: Buckets,
-    seconds: Vec<f64>,
+    end: f64,
     bands: Vec<Band>,
 }
 
@@ -61,14 +61,19 @@ impl<'a> Timeline<'a> {
         let first = report.samples.first().filter(|_| report.samples.len() > 1)?;
         let origin = report.measured_phases().next().map_or(first.at, |phase| phase.started_at.min(first.at));
         let since = |at: Timestamp| at.duration_since(origin).as_secs_f64();
-        let seconds: Vec<_> = report.samples.iter().map(|sample| since(sample.at)).collect();
-        let placed: Vec<_> = seconds.iter().zip(&report.samples).map(|(time, sample)| (*time, sample.phase)).collect();
+        let (mut placed, mut stretch, mut end) = (Vec::new(), 0, 0.0);
+        for sample in &report.samples {
+            // Nothing is sampled while a target drains or warms up, so no line is drawn across such a pause.
+            stretch += usize::from(since(sample.at) - end > 2.5 * sample.seconds);
+            end = since(sample.at);
+            placed.push((end - sample.seconds / 2.0, stretch));
+        }
         let bands = report.measured_phases().take(BUCKETS).map(|phase| Band {
             from: since(phase.started_at),
             to: since(phase.ended_at),
             tone: outcome(phase).tone,
         });
-        Some(Self { report, buckets: Buckets::new(&placed, BUCKETS), seconds, bands: bands.collect() })
+        Some(Self { report, buckets: Buckets::new(&placed, BUCKETS), end, bands: bands.collect() })
     }
 
     fn last(&self, component: &str) -> &'a Usage {
@@ -93,7 +98,7 @@ impl<'a> Timeline<'a> {
         values.first()?;
         let limits: Vec<_> = limits.into_iter().collect();
         values.extend(limits.iter().map(|limit| limit.at));
-        let mut chart = Chart::new(title, Axis::elapsed(highest(&self.seconds)), axis(values));
+        let mut chart = Chart::new(title, Axis::elapsed(self.end), axis(values));
         (chart.limits, chart.bands) = (limits, self.bands.clone());
         let drawn = lines.iter().filter(|(_, _, trace)| trace.values().next().is_some());
         chart.series.extend(drawn.map(|(name, stroke, trace)| self.buckets.series(name, *stroke, trace)));
@@ -132,7 +137,7 @@ impl<'a> Timeline<'a> {
             ("missed", Stroke::Toned(Tone::Doubtful), self.trace(|sample| Some(sample.missed_requests as f64))),
             ("failed", Stroke::Toned(Tone::Bad), self.trace(|sample| Some(sample.errors as f64))),
         ];
-        lines.iter().flat_map(|(_, _, trace)| trace.values()).find(|count| *count > 0.0)?;
+        let lines = Vec::from_iter(lines.into_iter().filter(|(_, _, trace)| trace.values().any(|count| count > 0.0)));
         let show = |count: f64| show_count(count as u64);
         self.chart("Failures in each interval", &lines, None, show, |values| {
             Axis::linear(highest(&values).max(4.0), show_number)

@@ -103,6 +103,7 @@ fn add_stage(report: &mut Report, rate: f64, seconds: usize) {
         let Latency { p50_ms, p95_ms, p99_ms, .. } = phase.latency;
         Sample {
             at: phase.started_at + SignedDuration::from_secs(second as i64),
+            seconds: 1.0,
             stage: phase.name.clone(),
             phase: report.phases.len(),
             target_rate: phase.target_rate,
