@@ -44,8 +44,8 @@ impl Axis {
         if max < 20.0 * min {
             return Self::linear(max, show);
         }
-        let (low, high) = (10f64.powf((min / 1.2).log10().floor()), round_step(max));
-        let (first, last) = (low.log10().round() as i32, high.log10().floor() as i32);
+        let (low, high) = (1.0 / round_step(1.2 / min), round_step(max));
+        let (first, last) = (low.log10().ceil() as i32, high.log10().floor() as i32);
         let decades = (first..=last).step_by((last - first) as usize / 7 + 1).map(|power| 10f64.powi(power));
         Self::logarithmic(low, high, decades.map(|value| (value, show(value))).collect())
     }

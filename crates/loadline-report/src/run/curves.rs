@@ -58,7 +58,7 @@ pub(super) fn against_rate(report: &Report) -> Vec<Block> {
         false => Axis::linear(highest, rate),
     };
     let y = Axis::fitting(values.into_iter().chain(limit.as_ref().map(|limit| limit.at)), show_millis);
-    let mut chart = Chart::new("From when a request was due to its last byte", x, y);
+    let mut chart = Chart::new("Each stage", x, y);
     (chart.tall, chart.x_title) = (true, "Offered rate".to_owned());
     chart.limits.extend(limit);
     for (name, stroke, pick) in DRAWN {
