@@ -1,5 +1,6 @@
 //! Decides whether a stage was stable, and whose fault it was if not.
 
+mod again;
 mod backlog;
 mod baseline;
 mod blame;
@@ -8,6 +9,7 @@ mod sampler;
 mod saturation;
 mod watch;
 
+pub use again::{Unjudgeable, judge_again};
 pub use baseline::Baseline;
 pub use blame::explain;
 pub use breaches::traffic_breaches;

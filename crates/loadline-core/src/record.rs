@@ -99,6 +99,9 @@ pub struct Report {
     /// Things that a reader should know and that void nothing.
     #[serde(default)]
     pub notes: Vec<String>,
+    /// Made from another report under a new objective, with no new load.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub judged_again: bool,
     /// Indexes into `phases`: the stage that the result rests on, and the one at the failing edge.
     pub stable_phase: Option<usize>,
     pub unstable_phase: Option<usize>,

@@ -65,6 +65,12 @@ fn passes_but_for_lateness(rules: &Rules, baseline: Option<&Baseline>, evidence:
     broken.peek().is_some() && broken.all(|(latency, late, limit)| late >= limit / 5 && latency <= limit + 2 * late)
 }
 
+/// Why a stage was not stable, in words.
+pub(super) fn reason(phase: &Phase) -> Option<String> {
+    let details: Vec<_> = phase.breaches.iter().map(|breach| breach.detail.as_str()).collect();
+    explain(phase).or((!details.is_empty()).then(|| details.join("; ")))
+}
+
 /// Why a stage says nothing about the target, with the remedy. `None` if it does say something.
 pub fn explain(phase: &Phase) -> Option<String> {
     let total = phase.total();

@@ -104,9 +104,22 @@ pub(super) fn metric_breach(rule: &MetricRule, value: f64) -> Option<Breach> {
     Some(Breach { signal: Signal::Metric, detail })
 }
 
+/// Adds to the breaches in a stage's totals those of other signals from its intervals, then puts causes first.
+pub(super) fn complete(breaches: &mut Vec<Breach>, others: &[Breach], components: &BTreeMap<String, StageUsage>) {
+    for breach in others {
+        if !breaches.iter().any(|known| known.signal == breach.signal) {
+            breaches.push(breach.clone());
+        }
+    }
+    if !breaches.is_empty() && !breaches.iter().any(|breach| breach.signal == Signal::Cpu) {
+        breaches.extend(exhausted_cpu(components));
+    }
+    breaches.sort_by_key(|breach| breach.signal);
+}
+
 /// A target with no quota that ran out of cores, or of one thread. This gates nothing, but when a stage has
 /// failed it is the cause that the other breaches are symptoms of.
-pub(super) fn exhausted_cpu(components: &BTreeMap<String, StageUsage>) -> Option<Breach> {
+fn exhausted_cpu(components: &BTreeMap<String, StageUsage>) -> Option<Breach> {
     const SATURATED: f64 = 0.85;
     let saturated = |share: Option<f64>| share.filter(|share| *share > SATURATED).map(show_percent);
     let mut targets = components.iter().filter(|(_, usage)| usage.role == Role::Target);

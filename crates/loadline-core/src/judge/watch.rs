@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{
     Baseline,
     backlog::Backlog,
-    blame::{excess_miss, explain, generator_limit},
-    breaches::{exhausted_cpu, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
+    blame::{excess_miss, generator_limit, reason},
+    breaches::{complete, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
     saturation::Saturation,
 };
 use crate::{
@@ -221,15 +221,7 @@ impl Watch {
         let components = self.components.iter().map(|(name, sum)| (name.clone(), sum.stage_usage())).collect();
         let mut breaches = self.total_breaches(&components);
         let evidence = self.evidence.as_ref().filter(|_| breaches.is_empty()).unwrap_or(&self.total);
-        for breach in &self.breaches {
-            if !breaches.iter().any(|known| known.signal == breach.signal) {
-                breaches.push(breach.clone());
-            }
-        }
-        if !breaches.is_empty() && !breaches.iter().any(|breach| breach.signal == Signal::Cpu) {
-            breaches.extend(exhausted_cpu(&components));
-        }
-        breaches.sort_by_key(|breach| breach.signal);
+        complete(&mut breaches, &self.breaches, &components);
 
         let generator_limit = match self.stage.judging {
             // A stage that promises an exact count is spoiled by misses, whatever caused them.
@@ -258,8 +250,7 @@ impl Watch {
             components,
             operations: self.operations,
         };
-        let details: Vec<_> = phase.breaches.iter().map(|breach| breach.detail.as_str()).collect();
-        phase.reason = explain(&phase).or((!details.is_empty()).then(|| details.join("; ")));
+        phase.reason = reason(&phase);
         Judged { phase, saturated_rate, drain: self.elapsed.saturating_sub(window) }
     }
 

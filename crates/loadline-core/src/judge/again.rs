@@ -1,0 +1,222 @@
+//! Judges a saved run under another objective, from its histograms and without new load.
+
+use std::time::Duration;
+
+use super::{
+    blame::{generator_limit, reason},
+    breaches::{complete, traffic_breaches, untested_objectives},
+};
+use crate::{
+    conclude::{Ending, conclude, fixed_finding},
+    record::{Mode, Phase, PhaseKind, Profile, Report, Sample, Verdict},
+    resources::Role,
+    rules::{Breach, GeneratorLimit, LatencyLimit, Rules, Signal, Slo},
+    search::Finding,
+    tally::Counter,
+    units::{Percentile, Rate, show_duration, show_percent, to_millis},
+};
+
+/// A bracket wider than this is wider than any search would have left it.
+const COARSE: f64 = 1.05;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Unjudgeable {
+    #[error("the run is invalid, and another objective does not change that; run it again")]
+    Invalid,
+    #[error("the report holds no histograms for its stages, so only its own runner could judge it")]
+    NoHistograms,
+    #[error("the report was itself judged again; give the original run")]
+    NotOriginal,
+    #[error("a closed loop is judged on errors alone; give only errors=, or run again at a fixed --rate")]
+    ClosedLoop,
+}
+
+pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> {
+    if original.judged_again {
+        return Err(Unjudgeable::NotOriginal);
+    } else if matches!(original.verdict, Verdict::Invalid | Verdict::Interrupted) {
+        return Err(Unjudgeable::Invalid);
+    } else if original.phases.iter().all(|phase| phase.operations.is_empty()) {
+        return Err(Unjudgeable::NoHistograms);
+    } else if original.mode == Mode::Closed && !slo.latency.is_empty() {
+        return Err(Unjudgeable::ClosedLoop);
+    }
+    let mut report = Report { rules: original.rules.clone().with_slo(slo), judged_again: true, ..original.clone() };
+    report.notes.push(format!("Judged again under {slo}, with no new load."));
+    if report.rules == original.rules {
+        return Ok(report);
+    }
+    for (index, phase) in report.phases.iter_mut().enumerate().filter(|(_, phase)| phase.kind.is_measured()) {
+        judge_phase(phase, index, original, &report.rules);
+    }
+    let finding = match report.profile {
+        Profile::Discover => bracket(original, &report.phases),
+        Profile::Smoke | Profile::Fixed | Profile::Soak => Finding {
+            inconclusive: report
+                .measured_phases()
+                .find(|phase| is_undecided(phase))
+                .and_then(|phase| phase.reason.clone()),
+            ..fixed_finding(&report.phases)
+        },
+    };
+    conclude(&mut report, &finding, Ending::Finished);
+    if report.profile == Profile::Discover && report.verdict != Verdict::Invalid {
+        report.notes.extend(doubts(original, &report));
+    }
+    Ok(report)
+}
+
+/// It breaks no rule now, but did not run for long enough to pass.
+fn is_undecided(phase: &Phase) -> bool {
+    !phase.stable && phase.breaches.is_empty() && phase.generator_limit.is_none()
+}
+
+fn judge_phase(phase: &mut Phase, index: usize, original: &Report, rules: &Rules) {
+    let old = &original.rules;
+    let mut breaches = traffic_breaches(rules, None, &phase.operations);
+    if original.profile != Profile::Discover || phase.kind == PhaseKind::Confirm {
+        breaches.extend(untested_objectives(rules, &phase.operations));
+    }
+    let has_quota =
+        phase.components.values().any(|usage| usage.role == Role::Target && usage.cpu_quota_cores.is_some());
+    let is_implied = |limit: &LatencyLimit, by: &Rules| {
+        by.latency.iter().any(|other| other.percentile == limit.percentile && other.limit <= limit.limit)
+    };
+    // A breach stands unless its rule was loosened, since the totals may not show what the intervals did.
+    let stands = |breach: &&Breach| match breach.signal {
+        _ if old.operations.keys().any(|name| breach.detail.starts_with(&format!("{name}: "))) => true,
+        Signal::Errors => rules.errors <= old.errors,
+        Signal::Slo => old.latency.iter().all(|limit| is_implied(limit, rules)),
+        Signal::Latency => rules.relative_latency.is_some(),
+        Signal::Cpu => has_quota,
+        _ => true,
+    };
+    let mut others: Vec<_> = phase.breaches.iter().filter(stands).cloned().collect();
+    if !matches!(original.profile, Profile::Smoke | Profile::Fixed) {
+        let end = phase.started_at + Duration::try_from_secs_f64(phase.window_seconds + 0.1).unwrap_or_default();
+        let samples: Vec<_> =
+            original.samples.iter().filter(|sample| sample.phase == index && sample.at <= end).collect();
+        let untried = rules.latency.iter().filter(|limit| !phase.stable || !is_implied(limit, old));
+        others.extend(untried.filter_map(|limit| slow_intervals(&samples, limit)));
+        // A sample does not tell the failures that the plan expects from the others.
+        if (!phase.stable || rules.errors < old.errors) && phase.total().count(Counter::ExpectedFailures) == 0 {
+            others.extend(failing_intervals(&samples, rules));
+        }
+    }
+    complete(&mut breaches, &others, &phase.components);
+
+    // Blame was settled against the live baseline, which is not saved, so it stands wherever it still applies.
+    let total = phase.total();
+    phase.generator_limit = match phase.generator_limit {
+        missed @ Some(GeneratorLimit::Missed(_)) => missed,
+        _ if breaches.is_empty() => None,
+        None if phase.stable => generator_limit(rules, None, &total, &total, &breaches),
+        settled => settled,
+    };
+    let ran_whole = phase.stable || phase.window_seconds >= phase.planned_seconds;
+    phase.stable = breaches.is_empty() && phase.generator_limit.is_none() && ran_whole;
+    phase.breaches = breaches;
+    phase.reason = reason(phase);
+    if is_undecided(phase) {
+        phase.reason = Some("the stage was left early under the original rules, so it cannot pass these".to_owned());
+    }
+}
+
+/// As in a live run, an interval needs 20 outcomes to count, and it takes two bad ones in a row.
+fn twice_in_a_row(samples: &[&Sample], is_bad: impl Fn(&Sample) -> bool) -> bool {
+    let counts = |sample: &Sample| outcomes(sample) >= 20.0 && is_bad(sample);
+    samples.windows(2).any(|pair| counts(pair[0]) && counts(pair[1]))
+}
+
+fn outcomes(sample: &Sample) -> f64 {
+    (sample.achieved_rate * sample.seconds).round() + sample.errors as f64
+}
+
+fn slow_intervals(samples: &[&Sample], &LatencyLimit { percentile, limit }: &LatencyLimit) -> Option<Breach> {
+    let saved = |sample: &Sample| {
+        let latency = &sample.latency;
+        let known = [
+            (Percentile::P50, latency.p50_ms),
+            (Percentile::P95, latency.p95_ms),
+            (Percentile::P99, latency.p99_ms),
+            (Percentile::MAX, latency.max_ms),
+        ];
+        // A percentile that samples do not hold is at least the one below it that they do.
+        known.into_iter().rfind(|(at, _)| *at <= percentile)?.1
+    };
+    twice_in_a_row(samples, |sample| saved(sample) > Some(to_millis(limit))).then(|| Breach {
+        signal: Signal::Slo,
+        detail: format!("{percentile} was over its objective of {} in two intervals in a row", show_duration(limit)),
+    })
+}
+
+fn failing_intervals(samples: &[&Sample], rules: &Rules) -> Option<Breach> {
+    twice_in_a_row(samples, |sample| sample.errors as f64 / outcomes(sample) > rules.errors.get()).then(|| Breach {
+        signal: Signal::Errors,
+        detail: format!("over {} of requests failed in two intervals in a row", rules.errors),
+    })
+}
+
+fn offered(phase: &Phase) -> f64 {
+    phase.target_rate.map_or(0.0, Rate::get)
+}
+
+/// The result never rises above the original one: a short stage above it may have lived off a queue or a burst
+/// allowance, which only a confirmation would have shown.
+fn bracket(original: &Report, phases: &[Phase]) -> Finding {
+    let tried =
+        || (0..phases.len()).filter(|&at| phases[at].kind.is_measured() && phases[at].kind != PhaseKind::Recovery);
+    if tried().next().is_none() {
+        return Finding { unstable: original.unstable_phase, ..Finding::default() };
+    }
+    // The search itself dismissed the failures below its edge, by passing there later.
+    let edge = original.unstable().map_or(f64::INFINITY, offered);
+    let fails = |&at: &usize| {
+        !phases[at].stable && !is_undecided(&phases[at]) && (original.phases[at].stable || offered(&phases[at]) >= edge)
+    };
+    let ceiling = original.stable().map_or(f64::INFINITY, offered);
+    let passes = |&at: &usize| {
+        let contradicts = |other: usize| {
+            offered(&phases[other]) <= offered(&phases[at])
+                && phases[other].planned_seconds >= phases[at].planned_seconds
+        };
+        phases[at].stable && offered(&phases[at]) < ceiling && !tried().filter(fails).any(contradicts)
+    };
+    let by_rate = |a: &usize, b: &usize| offered(&phases[*a]).total_cmp(&offered(&phases[*b]));
+    let kept = original.stable_phase.filter(|&at| phases.get(at).is_some_and(|phase| phase.stable));
+    let stable = kept.or_else(|| tried().filter(passes).max_by(by_rate));
+    let floor = stable.map_or(0.0, |at| offered(&phases[at]));
+    let mut unstable = tried().filter(fails).filter(|&at| offered(&phases[at]) > floor).min_by(by_rate);
+    // Where the generator spoiled a try that was then repeated, the last try is the one that counted.
+    unstable = unstable.and_then(|first| tried().filter(fails).rfind(|at| by_rate(at, &first).is_eq()));
+    let inconclusive = (stable.is_none() && unstable.is_none())
+        .then(|| "no stage ran for long enough to be judged under this objective".to_owned());
+    Finding { stable, unstable, inconclusive }
+}
+
+fn doubts(original: &Report, report: &Report) -> Vec<String> {
+    let again = "Run discover with this --slo";
+    let Some(stable) = report.stable() else {
+        return vec![format!("No rate that was run meets it, though a lower one may. {again} to search for one.")];
+    };
+    let mut doubts = Vec::new();
+    match report.first_unstable_rate.map(|edge| edge.get() / offered(stable)) {
+        None if !original.lower_bound => {
+            doubts.push(format!(
+                "No stage is known to break it, so the result has become a lower bound. {again} to find the limit."
+            ));
+        }
+        Some(ratio) if ratio > COARSE => doubts.push(format!(
+            "The bracket is coarse: the limit may lie up to {} above the last stable rate. {again} to narrow it.",
+            show_percent(ratio - 1.0)
+        )),
+        _ => {}
+    }
+    if report.settings.stage_duration_ms.is_none() && stable.kind != PhaseKind::Confirm {
+        doubts.push("The last stable rate is unconfirmed: it rests on one short stage.".to_owned());
+    }
+    doubts
+}
+
+#[cfg(test)]
+mod tests;
