@@ -2,7 +2,7 @@
 
 use loadline_core::{
     record::{Latency, Mode, PhaseKind, Profile, Report, Verdict},
-    resources::{Role, StageUsage, Usage},
+    resources::{Role, UsageSum},
     tally::Requests,
 };
 use serde::de::Error as _;
@@ -102,8 +102,9 @@ fn fill_phases(report: &mut Report) {
         phase.latency = last.latency.clone();
         phase.requests = requests(last.latency.count, last.errors, last.missed_requests);
         for name in last.components.keys() {
-            let readings: Vec<&Usage> = samples.iter().filter_map(|sample| sample.components.get(name)).collect();
-            phase.components.insert(name.clone(), StageUsage::of(&readings));
+            let mut sum = UsageSum::default();
+            samples.iter().filter_map(|sample| sample.components.get(name)).for_each(|usage| sum.add(usage));
+            phase.components.insert(name.clone(), sum.stage_usage());
         }
     }
 }

@@ -94,7 +94,7 @@ fn add_stage(report: &mut Report, rate: f64, seconds: usize) {
         breaches: breach.into_iter().collect(),
         requests: tally.requests,
         latency: Latency::of(&tally),
-        components: BTreeMap::from([("api".to_owned(), StageUsage::of(&[&usage]))]),
+        components: BTreeMap::from([("api".to_owned(), StageUsage::from(&usage))]),
         operations: vec![OperationTally { tally, ..OperationTally::named("search") }],
         ..Phase::default()
     };
