@@ -50,7 +50,9 @@ impl SharedPages {
                 break;
             }
             debt += cost;
-            *walk = Some(Walk { at: now, surplus: surplus(member.pid).unwrap_or(0) });
+            // Not the walk's own resident size: the one that is corrected is a cheaper count, which runs low.
+            let surplus = proportional_bytes(member.pid).map_or(0, |share| member.resident_bytes.saturating_sub(share));
+            *walk = Some(Walk { at: now, surplus });
         }
         self.debt = Some((debt, now));
         self.walks = members.iter().filter_map(|(member, walk)| Some((member.pid, (*walk)?))).collect();
@@ -73,11 +75,9 @@ fn corrected_sum<'a>(processes: impl Iterator<Item = (&'a str, u64, Option<u64>)
     processes.map(|(name, resident, surplus)| resident.saturating_sub(surplus.unwrap_or_else(|| usual(name)))).sum()
 }
 
-/// Resident less proportional size. Unknown for another user's process.
-fn surplus(pid: u32) -> Option<u64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-    let kibibytes = |key| keyed(&text, key);
-    Some(kibibytes("Rss:")?.saturating_sub(kibibytes("Pss:")?) * 1024)
+/// Resident bytes, each page divided among those that map it. Unknown for another user's process.
+fn proportional_bytes(pid: u32) -> Option<u64> {
+    Some(keyed(&fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?, "Pss:")? * 1024)
 }
 
 #[cfg(test)]

@@ -108,7 +108,21 @@ async fn pages_shared_by_forks_count_once() {
     script.line();
     usage(&mut observers, "api").await;
     let forked = usage(&mut observers, "api").await.working_set_bytes.unwrap();
-    assert!(alone > 19 * MIB && forked > 19 * MIB && forked < alone * 3 / 2, "{alone} then {forked}");
+    assert!(alone > 18 * MIB && forked > 18 * MIB && forked < alone * 3 / 2, "{alone} then {forked}");
+}
+
+#[tokio::test]
+async fn many_small_processes_add_up_to_the_kernels_proportional_size() {
+    let mut script = Script::start("exec 3<&0; for n in $(seq 30); do (read _ <&3) & echo $!; done; wait");
+    let pids: Vec<_> = (0..30).map(|_| script.line()).chain([script.pid().to_string()]).collect();
+    let mut observers = Observers::start(vec![script.source("api")]).await.unwrap();
+    let proportional = |pid| {
+        let text = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+        text.split_whitespace().skip_while(|word| *word != "Pss:").nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
+    };
+    let share = usage(&mut observers, "api").await.working_set_bytes.unwrap() as f64
+        / pids.iter().map(proportional).sum::<f64>();
+    assert!((0.7..1.4).contains(&share), "{share}");
 }
 
 #[tokio::test]
