@@ -114,7 +114,7 @@ async fn pages_shared_by_forks_count_once() {
 #[tokio::test]
 async fn many_small_processes_add_up_to_the_kernels_proportional_size() {
     let mut script = Script::start("exec 3<&0; for n in $(seq 30); do (read _ <&3) & echo $!; done; wait");
-    let pids: Vec<_> = (0..30).map(|_| script.line()).chain([script.pid().to_string()]).collect();
+    let pids: Vec<_> = [script.pid().to_string()].into_iter().chain((0..30).map(|_| script.line())).collect();
     let mut observers = Observers::start(vec![script.source("api")]).await.unwrap();
     let proportional = |pid| {
         let text = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
