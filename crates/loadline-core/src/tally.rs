@@ -38,6 +38,8 @@ pub enum Miss {
     Ports,
     /// [`MOST_IN_FLIGHT`] was reached.
     InFlight,
+    /// No OAuth token could be had.
+    Auth,
 }
 
 /// Durations recorded beside latency. One that an operation never reached is absent, not zero.

@@ -4,10 +4,14 @@ use std::{borrow::Cow, fmt};
 
 use loadline_core::tally::Miss;
 
+use crate::AuthError;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Failure {
     /// The generator's own doing. Nothing reached the target.
     Missed(Miss),
+    /// No token could be had, so nothing reached the target. Counted as a miss.
+    Auth(AuthError),
     Timeout,
     Status(u16),
     /// `detail` may hold the target's text. It is shown to the user and never saved.
@@ -32,7 +36,7 @@ impl Failure {
     /// The name under which it is counted.
     pub fn name(&self) -> Cow<'static, str> {
         match self {
-            Self::Missed(_) => "missed".into(),
+            Self::Missed(_) | Self::Auth(_) => "missed".into(),
             Self::Timeout => "timeout".into(),
             Self::Status(status) => format!("http_{status}").into(),
             Self::Other { class, .. } => (*class).into(),
@@ -45,6 +49,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Missed(Miss::Descriptors) => f.write_str("this process is out of file descriptors"),
             Self::Missed(Miss::Ports) => f.write_str("this machine is out of local ports"),
+            Self::Auth(error) => error.fmt(f),
             Self::Other { class, detail: Some(detail) } => write!(f, "{class}: {detail}"),
             _ => f.write_str(&self.name()),
         }

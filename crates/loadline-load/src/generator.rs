@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use ledger::Outcome;
+pub(crate) use ledger::{Ledger, Outcome};
 use loadline_core::{
     schedule::{Arrivals, Load, Shard},
     tally::{Tick, merge_operations},
@@ -22,7 +22,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 use worker::{Command, Handover, Orders, Worker};
 
-use crate::{Failure, Network};
+use crate::{AuthError, Failure, Network};
 
 /// Threads hand over their tallies this often.
 const TICK: Duration = Duration::from_millis(100);
@@ -40,8 +40,12 @@ pub struct GeneratorSettings {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot start a load thread ({0}); lower --threads, or raise this machine's limits (ulimit -n, ulimit -u)")]
-pub struct StartError(#[from] io::Error);
+pub enum StartError {
+    #[error("cannot start a load thread ({0}); lower --threads, or raise this machine's limits (ulimit -n, ulimit -u)")]
+    Thread(#[from] io::Error),
+    #[error(transparent)]
+    Auth(#[from] AuthError),
+}
 
 #[derive(Debug)]
 pub struct Progress {

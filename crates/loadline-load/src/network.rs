@@ -14,7 +14,7 @@ use loadline_plan::Connections;
 use rustls::ClientConfig;
 use url::{Host, Url};
 
-use crate::{Reach, Refusal, guard::is_this_machine, tls};
+use crate::{Reach, Refusal, guard::is_this_machine, operation::Tokens, tls};
 
 /// A name is resolved again after this long, so that load follows a service's addresses.
 pub(crate) const ADDRESS_LIFETIME: Duration = Duration::from_secs(5);
@@ -38,6 +38,7 @@ pub enum NetworkError {
 
 pub struct Network {
     pub(crate) settings: Connections,
+    pub(crate) tokens: Tokens,
     reach: Reach,
     lookup: Arc<Lookup>,
     /// Loading the system's roots takes longer than the rest of start-up, so it waits for an `https` URL.
@@ -58,6 +59,7 @@ impl Network {
         Self {
             reach: if settings.allow_non_local { Reach::Anywhere } else { local },
             settings,
+            tokens: Tokens::default(),
             lookup: Arc::new(|host, port| Ok((host, port).to_socket_addrs()?.collect())),
             tls: OnceLock::new(),
             seen: Mutex::default(),

@@ -1,111 +1,171 @@
 //! Carries out a scenario's operations. This is what the load loop calls for each slot.
 
+mod cookies;
+mod http;
+mod oauth;
+mod probe;
+
 use std::{
-    borrow::Cow,
+    cell::RefCell,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
-use loadline_plan::{Operation, Request, Scenario};
+use loadline_plan::{
+    Action, Operation, Scenario, Step,
+    check::Mismatch,
+    template::{RenderError, Values},
+};
 
+use self::cookies::Jar;
+pub(crate) use self::oauth::Tokens;
+pub use self::{
+    oauth::AuthError,
+    probe::{Exchange, Probed, ProbedStep, probe},
+};
 use crate::{
     Client, Failure, Network, Trace,
-    generator::Outcome,
-    redirect::{self, MOST_REDIRECTS},
+    generator::{Ledger, Outcome},
 };
 
 /// One thread's means of carrying out operations.
 pub(crate) struct Performer {
     pub scenario: Arc<Scenario>,
     pub client: Client,
+    pub network: Arc<Network>,
+    /// For each step.
     pub timeout: Duration,
+    pub seed: u64,
 }
 
-/// A request and what came back, as `probe` shows it.
-#[derive(Debug)]
-pub struct Exchange {
-    pub request: Request,
-    pub protocol: &'static str,
-    pub status: u16,
-    pub headers: Vec<(String, Vec<u8>)>,
-    pub body: Bytes,
+/// Who is told how a run goes.
+pub(crate) enum Audience<'a> {
+    /// The thread's accounts, and the operation's index in them.
+    Ledger(&'a RefCell<Ledger>, usize),
+    Probe(&'a mut Vec<ProbedStep>),
+}
+
+/// One run of an operation.
+struct Run<'a> {
+    operation: &'a Operation,
+    values: Values,
+    jar: Option<Box<Jar>>,
+    audience: Audience<'a>,
 }
 
 impl Performer {
-    pub async fn perform(
-        &self,
-        operation: usize,
-        due: Instant,
-        trace: &Trace,
-        log: Option<&mut Vec<Exchange>>,
-    ) -> Outcome {
-        let exchange = self.exchange(&self.scenario.operations[operation], trace, log);
-        let result = tokio::time::timeout_at((due + self.timeout).into(), exchange).await.unwrap_or_else(|_| {
+    /// Gets every token that the scenario needs, so that no stage begins by waiting for one.
+    pub async fn authorize(&self) -> Result<(), AuthError> {
+        for grant in self.scenario.steps().filter_map(|step| step.action.oauth()) {
+            self.network.tokens.of(grant).header(&self.network, self.timeout).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn perform(&self, operation: usize, due: Instant, trace: &Trace, audience: Audience<'_>) -> Outcome {
+        let operation = &self.scenario.operations[operation];
+        let values = match operation.begin(self.seed) {
+            Ok(values) => values,
+            Err(error) => return Outcome::of(operation, Err(error.into()), Duration::ZERO),
+        };
+        let mut run = Run { operation, values, jar: operation.cookies.then(Box::default), audience };
+        match &operation.steps[..] {
+            [step] => self.step(step, due, trace, &mut run).await,
+            // Boxed, so that single requests do not carry a flow's state.
+            _ => Box::pin(self.flow(due, trace, run)).await,
+        }
+    }
+
+    /// A flow's latency is the sum of its steps', so it holds neither think time nor the time that checks take.
+    async fn flow(&self, mut due: Instant, whole: &Trace, mut run: Run<'_>) -> Outcome {
+        let mut latency = Duration::ZERO;
+        for (index, step) in run.operation.steps.iter().enumerate() {
+            let trace = Trace::default();
+            let outcome = self.step(step, due, &trace, &mut run).await;
+            latency += outcome.latency;
+            whole.absorb(&trace);
+            if let Audience::Ledger(ledger, operation) = run.audience {
+                outcome.record(&mut ledger.borrow_mut().operation(operation).steps[index].tally, &trace);
+            }
+            if outcome.result.is_err() {
+                return Outcome { latency, ..outcome };
+            }
+            if let (Some(think), Audience::Ledger(ledger, _)) = (step.think, &run.audience) {
+                ledger.borrow_mut().pause();
+                tokio::time::sleep(think.draw(&mut run.values)).await;
+                ledger.borrow_mut().resume();
+            }
+            due = Instant::now();
+        }
+        Outcome::of(run.operation, Ok(()), latency)
+    }
+
+    async fn step(&self, step: &Step, mut due: Instant, trace: &Trace, run: &mut Run<'_>) -> Outcome {
+        if let Audience::Probe(steps) = &mut run.audience {
+            steps.push(ProbedStep::named(&step.name));
+        }
+        let mut bearer = None;
+        if let Some(grant) = step.action.oauth() {
+            let (token, asked) = (self.network.tokens.of(grant), Instant::now());
+            match Box::pin(token.header(&self.network, self.timeout)).await {
+                Ok(header) => bearer = Some(header),
+                Err(error) => return run.end(step, trace, Err(Failure::Auth(error)), Duration::ZERO),
+            }
+            // Waiting for a token is not the target's latency.
+            due += asked.elapsed();
+        }
+        let action = async {
+            match &step.action {
+                Action::Http(request) => self.http(request, bearer, step, trace, run).await,
+            }
+        };
+        let result = tokio::time::timeout_at((due + self.timeout).into(), action).await.unwrap_or_else(|_| {
             trace.stop(Instant::now());
             Err(Failure::Timeout)
         });
-        Outcome { result, latency: trace.last_byte().map_or(Duration::ZERO, |end| end - due) }
-    }
-
-    async fn exchange(
-        &self,
-        operation: &Operation,
-        trace: &Trace,
-        mut log: Option<&mut Vec<Exchange>>,
-    ) -> Result<(), Failure> {
-        let check = &operation.check;
-        let mut request = Cow::Borrowed(&operation.request);
-        for _ in 0..=MOST_REDIRECTS {
-            let mut response = self.client.send(&request, trace).await?;
-            let status = response.status();
-            let follows = operation.follow_redirects && redirect::is_redirect(status);
-            let body = if log.is_some() || (check.needs_body() && check.accepts_status(status) && !follows) {
-                response.bytes(trace).await?
-            } else {
-                response.discard(trace).await.map(|()| Bytes::new())?
-            };
-            if let Some(log) = &mut log {
-                let headers = response.headers().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-                let request = request.clone().into_owned();
-                log.push(Exchange { request, protocol: response.protocol(), status, headers, body: body.clone() });
-            }
-            if follows {
-                request = Cow::Owned(redirect::follow(&request, status, response.header("location"))?);
-                continue;
-            }
-            return match check.accepts_status(status) {
-                true if check.accepts_body(&body) => Ok(()),
-                true => Err(Failure::class("body_check")),
-                false if redirect::is_redirect(status) && !check.expects_status() => Err(Failure::because(
-                    "redirect",
-                    format_args!("status {status}; follow it with -L, or measure it with --expect-status {status}"),
-                )),
-                false => Err(Failure::Status(status)),
-            };
+        if let (Err(Failure::Status(401)), Some(grant)) = (&result, step.action.oauth()) {
+            self.network.tokens.of(grant).doubt();
         }
-        Err(Failure::class("too_many_redirects"))
+        run.end(step, trace, result, trace.last_byte().map_or(Duration::ZERO, |end| end - due))
     }
 }
 
-/// One operation, sent once.
-#[derive(Debug)]
-pub struct Probed {
-    pub name: String,
-    pub exchanges: Vec<Exchange>,
-    pub trace: Trace,
-    pub latency: Duration,
-    pub result: Result<(), Failure>,
+impl Run<'_> {
+    fn end(&mut self, step: &Step, trace: &Trace, result: Result<(), Failure>, latency: Duration) -> Outcome {
+        let outcome = Outcome::of(self.operation, result, latency);
+        if let Audience::Probe(steps) = &mut self.audience
+            && let Some(probed) = steps.last_mut()
+        {
+            probed.end(step, &outcome, trace, &self.values);
+        }
+        outcome
+    }
+
+    /// Where to keep exchanges, if anyone wants them.
+    fn log(&mut self) -> Option<&mut Vec<Exchange>> {
+        match &mut self.audience {
+            Audience::Probe(steps) => Some(&mut steps.last_mut()?.exchanges),
+            Audience::Ledger(..) => None,
+        }
+    }
 }
 
-/// Sends each operation once, by the same path as under load.
-pub async fn probe(scenario: Arc<Scenario>, network: Arc<Network>, timeout: Duration) -> Vec<Probed> {
-    let performer = Performer { scenario, client: Client::new(network), timeout };
-    let mut probed = Vec::new();
-    for (index, operation) in performer.scenario.operations.iter().enumerate() {
-        let (trace, mut exchanges) = (Trace::default(), Vec::new());
-        let Outcome { result, latency } = performer.perform(index, Instant::now(), &trace, Some(&mut exchanges)).await;
-        probed.push(Probed { name: operation.name.clone(), exchanges, trace, latency, result });
+impl Outcome {
+    fn of(operation: &Operation, result: Result<(), Failure>, latency: Duration) -> Self {
+        let expected = !operation.expected_failures.is_empty()
+            && result.as_ref().is_err_and(|failure| operation.expects_failure(&failure.name()));
+        Self { result, latency, expected }
     }
-    probed
+}
+
+impl From<RenderError> for Failure {
+    fn from(error: RenderError) -> Self {
+        Self::because(RenderError::CLASS, error)
+    }
+}
+
+impl From<Mismatch<'_>> for Failure {
+    fn from(mismatch: Mismatch) -> Self {
+        Self::because(mismatch.class, mismatch.detail)
+    }
 }

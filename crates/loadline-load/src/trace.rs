@@ -64,6 +64,16 @@ impl Trace {
         self.last_byte.set(Some(now));
     }
 
+    /// Adds a step's times and counts to those of its flow.
+    pub(crate) fn absorb(&self, step: &Self) {
+        for ((_, total), (_, took)) in self.phases().into_iter().zip(step.phases()) {
+            took.get().into_iter().for_each(|took| add(total, took));
+        }
+        self.body_bytes.update(|bytes| bytes + step.body_bytes());
+        self.waited_for_cap.update(|waited| waited || step.waited_for_cap.get());
+        self.resent.update(|resent| resent || step.resent.get());
+    }
+
     pub fn last_byte(&self) -> Option<Instant> {
         self.last_byte.get()
     }
@@ -74,13 +84,16 @@ impl Trace {
 
     /// The phases that were reached.
     pub fn timings(&self) -> impl Iterator<Item = (Timing, Duration)> {
-        let all = [
+        self.phases().into_iter().filter_map(|(timing, took)| Some((timing, took.get()?)))
+    }
+
+    fn phases(&self) -> [(Timing, &Cell<Option<Duration>>); 4] {
+        [
             (Timing::Connect, &self.connect),
             (Timing::Tls, &self.tls),
             (Timing::FirstByte, &self.first_byte),
             (Timing::Wire, &self.wire),
-        ];
-        all.into_iter().filter_map(|(timing, took)| Some((timing, took.get()?)))
+        ]
     }
 
     /// `timed` is false for a fast failure, which stays out of the wire times as it does out of latency.

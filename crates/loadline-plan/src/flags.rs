@@ -171,8 +171,8 @@ impl RequestFlags {
             match text.strip_prefix('@') {
                 None => given.push(parse_header(text)?),
                 Some(source) => {
-                    let lines = String::from_utf8(read_source(source)?).map_err(|_| "the file is not UTF-8 text")?;
-                    for line in lines.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty()) {
+                    let lines = input::read_text(Path::new(source), BODY_LIMIT_MIB)?;
+                    for line in lines.lines().filter(|line| !line.trim().is_empty()) {
                         given.push(parse_header(line)?);
                     }
                 }
@@ -197,7 +197,24 @@ impl RequestFlags {
         if self.expect_body.as_deref() == Some("") {
             return Err(PlanError::flag("--expect-body", "every body contains the empty text; give some text"));
         }
-        Ok(Check { status: self.expect_status.clone(), body: self.expect_body.clone() })
+        Ok(Check::new(self.expect_status.clone(), self.expect_body.as_deref()))
+    }
+
+    /// A plan file describes its own requests, so a flag that shapes one would be silently lost.
+    pub(crate) fn refuse_request_flags(&self) -> Result<(), PlanError> {
+        let given = [
+            (self.method.is_some(), "-X", "method"),
+            (!self.headers.is_empty(), "-H", "headers"),
+            (!self.data.0.is_empty(), "-d", "body"),
+            (self.compressed, "--compressed", "headers"),
+            (self.user.is_some(), "-u", "auth"),
+            (self.location, "-L", "follow_redirects"),
+            (self.expect_status.is_some(), "--expect-status", "check"),
+            (self.expect_body.is_some(), "--expect-body", "check"),
+        ];
+        given.into_iter().find(|(given, ..)| *given).map_or(Ok(()), |(_, flag, key)| {
+            Err(PlanError::flag(flag, format!("this flag is for a URL; in a plan, use the key `{key}`")))
+        })
     }
 
     /// Lays the flags that concern connections over what is already set.

@@ -31,3 +31,11 @@ pub fn read_pem(path: &Path) -> Result<Vec<u8>, String> {
         None => Err(format!("`{}` is not PEM; convert it, for example with `openssl x509`", path.display())),
     }
 }
+
+/// UTF-8, or UTF-16 with a byte order mark.
+pub fn read_text(path: &Path, limit_mib: u64) -> Result<String, String> {
+    match encoding_rs::UTF_8.decode(&read(path, limit_mib)?) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(format!("`{}` is not UTF-8 text; save it as UTF-8", path.display())),
+    }
+}

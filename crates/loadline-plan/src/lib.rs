@@ -1,20 +1,34 @@
 //! Flags and plan files in, validated plans out. Whatever can be refused is refused here, before any load.
+//!
+//! A type named `…Spec` is a part of a file as written. Compiling it in a [`template::Scope`] resolves its names and
+//! gives what the load threads use. The public modules are the parts that other kinds of file share with plans.
 
 mod address;
-mod check;
+pub mod check;
+mod data;
 mod error;
+mod file;
 mod flags;
+pub mod http;
 mod input;
+mod json_path;
 mod mix;
+mod operation;
 mod plan;
 mod redact;
 mod request;
+pub mod template;
+pub mod yaml;
 
 pub use address::{Address, authority, basic_auth};
 pub use check::{Check, Statuses};
+pub use data::DataSpec;
 pub use error::PlanError;
+pub use file::PlanFile;
 pub use flags::RequestFlags;
+pub use json_path::JsonPath;
 pub use mix::Mix;
-pub use plan::{Operation, Pacing, Plan, Scenario};
+pub use operation::{Action, Operation, Step, Think};
+pub use plan::{Pacing, Plan, Scenario, Variant};
 pub use redact::redact_command;
 pub use request::{Connections, HttpVersion, Request, Resolve, Tls};

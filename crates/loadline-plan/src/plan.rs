@@ -1,13 +1,21 @@
 //! A validated plan: everything that a run needs to know before it sends.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use loadline_core::{rules::Rules, schedule::Arrivals, units::Rate};
+use loadline_core::{record::Profile, rules::Rules, schedule::Arrivals, units::Rate};
 use url::Url;
 
-use crate::{Check, Connections, Mix, PlanError, Request, RequestFlags, address::authority};
+use crate::{
+    Action, Connections, Mix, Operation, PlanError, PlanFile, RequestFlags, Step,
+    address::authority,
+    http::RequestTemplate,
+    template::Environment,
+    yaml::{Source, unknown},
+};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const DEFAULT_SCENARIO: &str = "default";
+pub const ALL_SCENARIOS: &str = "all";
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -15,6 +23,7 @@ pub struct Plan {
     pub connections: Connections,
     pub timeout: Duration,
     pub scenarios: Vec<Scenario>,
+    pub default_scenario: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -23,10 +32,24 @@ pub struct Scenario {
     pub operations: Vec<Operation>,
     /// Picks from `operations`.
     pub mix: Mix,
+    /// A sweep's stages, in order. `operations` and `mix` are then those of the first.
+    pub variants: Vec<Variant>,
     pub rules: Rules,
     /// Whether the result may be used to size a deployment.
     pub sizing: bool,
+    /// What holds before a profile is chosen. See [`Self::pacing_for`].
     pub pacing: Pacing,
+    /// By the profile's name, with `pacing` already laid under each.
+    pub profiles: BTreeMap<&'static str, Pacing>,
+}
+
+/// One combination of a sweep's values.
+#[derive(Debug, Clone)]
+pub struct Variant {
+    /// Such as `payload=small,operation=search`.
+    pub name: String,
+    pub operations: Vec<Operation>,
+    pub mix: Mix,
 }
 
 /// A plan's own choices of rates and times. Flags override them, and the profile fills the rest.
@@ -44,44 +67,87 @@ pub struct Pacing {
     pub arrivals: Option<Arrivals>,
 }
 
-#[derive(Debug, Clone)]
-pub struct Operation {
-    pub name: String,
-    pub request: Request,
-    pub follow_redirects: bool,
-    pub check: Check,
-}
-
 impl Plan {
     /// A plan with one operation. Its names go into reports, so they hold neither the path nor the query.
     pub fn from_url(url: &str, flags: &RequestFlags) -> Result<Self, PlanError> {
         let request = flags.request(url)?;
-        let name = authority(&request.url).to_owned();
-        let operation = Operation {
-            name: request.method.as_str().to_lowercase(),
-            request,
-            follow_redirects: flags.location,
-            check: flags.check()?,
-        };
-        let scenario = Scenario {
-            name: "default".into(),
-            operations: vec![operation],
-            mix: Mix::single(),
-            rules: Rules::default(),
-            sizing: true,
-            pacing: Pacing::default(),
-        };
+        let (name, method) = (authority(&request.url).to_owned(), request.method.as_str().to_lowercase());
+        let action = Action::Http(RequestTemplate::fixed(request, flags.location));
+        Self::single(name, Operation::single(method, action, flags.check()?), flags)
+    }
+
+    /// A plan that runs one operation, with the connections that `flags` ask for.
+    pub fn single(name: String, operation: Operation, flags: &RequestFlags) -> Result<Self, PlanError> {
         let mut connections = Connections::default();
         flags.configure(&mut connections)?;
-        Ok(Self { name, connections, timeout: DEFAULT_TIMEOUT, scenarios: vec![scenario] })
+        let scenarios = vec![Scenario::single(DEFAULT_SCENARIO, operation)];
+        Ok(Self { name, connections, timeout: DEFAULT_TIMEOUT, scenarios, default_scenario: None })
+    }
+
+    /// Reads a plan file. The flags that concern connections override it, and the others are refused.
+    pub fn from_file(path: &Path, flags: &RequestFlags) -> Result<Self, PlanError> {
+        flags.refuse_request_flags()?;
+        let mut plan = Self::from_source(&Source::read(path)?, &|name| std::env::var(name).ok())?;
+        flags.configure(&mut plan.connections)?;
+        Ok(plan)
+    }
+
+    pub fn from_source(source: &Source, environment: Environment) -> Result<Self, PlanError> {
+        source.parse::<PlanFile>()?.compile(source, environment)
+    }
+
+    /// The scenarios that `--scenario` asks for: a name, names with commas between, or `all`.
+    pub fn select(&self, names: Option<&str>) -> Result<Vec<&Scenario>, PlanError> {
+        let known = || self.scenarios.iter().map(|scenario| scenario.name.as_str());
+        let find = |name: &str| {
+            let found = self.scenarios.iter().find(|scenario| scenario.name == name.trim());
+            found.ok_or_else(|| PlanError::flag("--scenario", unknown("scenario", name, known())))
+        };
+        match names.or(self.default_scenario.as_deref()) {
+            None if self.scenarios.len() > 1 => Err(PlanError::new(format!(
+                "the plan has several scenarios; add --scenario with `all` or any of: {}",
+                known().collect::<Vec<_>>().join(", ")
+            ))),
+            None | Some(ALL_SCENARIOS) => Ok(self.scenarios.iter().collect()),
+            Some(names) => names.split(',').map(find).collect(),
+        }
     }
 }
 
 impl Scenario {
+    /// A sizing scenario of one operation, under the default rules.
+    pub fn single(name: impl Into<String>, operation: Operation) -> Self {
+        Self {
+            name: name.into(),
+            operations: vec![operation],
+            mix: Mix::single(),
+            variants: Vec::new(),
+            rules: Rules::default(),
+            sizing: true,
+            pacing: Pacing::default(),
+            profiles: BTreeMap::new(),
+        }
+    }
+
+    pub fn pacing_for(&self, profile: Profile) -> &Pacing {
+        self.profiles.get(profile.name()).unwrap_or(&self.pacing)
+    }
+
+    /// This scenario with the workload of one of its variants.
+    pub fn with_variant(&self, variant: &Variant) -> Self {
+        Self { operations: variant.operations.clone(), mix: variant.mix.clone(), variants: Vec::new(), ..self.clone() }
+    }
+
+    /// Every step that it can run, in any variant.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        let swept = self.variants.iter().flat_map(|variant| &variant.operations);
+        self.operations.iter().chain(swept).flat_map(|operation| &operation.steps)
+    }
+
     /// One URL for each origin that is known before the run.
     pub fn urls(&self) -> Vec<Url> {
         let mut urls: Vec<Url> = Vec::new();
-        for url in self.operations.iter().map(|operation| &operation.request.url) {
+        for url in self.steps().filter_map(|step| step.action.known_url()) {
             if !urls.iter().any(|known| known.origin() == url.origin()) {
                 urls.push(url.clone());
             }

@@ -81,6 +81,7 @@ pub fn explain(phase: &Phase) -> Option<String> {
                 Miss::Descriptors => "it ran out of file descriptors. Raise the hard limit (ulimit -Hn) on its machine",
                 Miss::Ports => "it ran out of local ports. Reuse connections, or widen net.ipv4.ip_local_port_range on its machine",
                 Miss::InFlight => "it reached its in-flight cap of 65,536 unfinished operations. Lower the rate or --timeout",
+                Miss::Auth => "it could get no OAuth token. Check the token endpoint and the credentials",
             };
             let (missed, scheduled) = (show_count(total.requests.missed), show_count(total.requests.scheduled));
             format!("the generator missed {missed} of {scheduled} requests: {cause}")

@@ -10,17 +10,21 @@ pub struct Outcome {
     pub result: Result<(), Failure>,
     /// From the due time to the last byte. It means nothing after a fast failure.
     pub latency: Duration,
+    /// It is a failure that the plan expects.
+    pub expected: bool,
 }
 
 impl Outcome {
     pub fn record(&self, tally: &mut Tally, trace: &Trace) {
         match &self.result {
             Ok(()) => tally.succeed(self.latency),
+            Err(failure) if self.expected => tally.fail_as_expected(&failure.name()),
+            Err(Failure::Auth(_)) => tally.miss(Miss::Auth, 1),
             Err(Failure::Timeout) => tally.time_out(self.latency),
             Err(Failure::Missed(miss)) => tally.miss(*miss, 1),
             Err(failure) => tally.fail(&failure.name()),
         }
-        trace.record(tally, matches!(self.result, Ok(()) | Err(Failure::Timeout)));
+        trace.record(tally, !self.expected && matches!(self.result, Ok(()) | Err(Failure::Timeout)));
     }
 }
 
@@ -31,13 +35,23 @@ pub struct Ledger {
     /// For each operation, how many have begun and not yet settled.
     open: Vec<u64>,
     in_flight: u64,
+    /// Flows in their think time. They are in flight, but the target owes them nothing, so they are no backlog.
+    paused: u64,
     standing: u64,
     failure: Option<Failure>,
 }
 
 impl Ledger {
     pub fn new(blank: Vec<OperationTally>) -> Self {
-        Self { operations: blank.clone(), open: vec![0; blank.len()], blank, in_flight: 0, standing: 0, failure: None }
+        Self {
+            operations: blank.clone(),
+            open: vec![0; blank.len()],
+            blank,
+            in_flight: 0,
+            paused: 0,
+            standing: 0,
+            failure: None,
+        }
     }
 
     pub fn in_flight(&self) -> u64 {
@@ -57,10 +71,23 @@ impl Ledger {
         outcome.record(&mut self.operations[operation].tally, trace);
         self.open[operation] -= 1;
         self.in_flight -= 1;
-        self.standing = self.standing.min(self.in_flight);
-        if self.failure.is_none() {
+        self.standing = self.standing.min(self.waiting());
+        if self.failure.is_none() && !outcome.expected {
             self.failure = outcome.result.err();
         }
+    }
+
+    pub fn pause(&mut self) {
+        self.paused += 1;
+        self.standing = self.standing.min(self.waiting());
+    }
+
+    pub fn resume(&mut self) {
+        self.paused -= 1;
+    }
+
+    fn waiting(&self) -> u64 {
+        self.in_flight - self.paused
     }
 
     /// Slots that were passed over in bulk are shared out by weight.
@@ -82,7 +109,8 @@ impl Ledger {
 
     pub fn tick(&mut self, elapsed: Duration) -> (Tick, Option<Failure>) {
         let operations = mem::replace(&mut self.operations, self.blank.clone());
-        let standing = mem::replace(&mut self.standing, self.in_flight);
-        (Tick { elapsed, operations, in_flight: self.in_flight, standing }, self.failure.take())
+        let in_flight = self.waiting();
+        let standing = mem::replace(&mut self.standing, in_flight);
+        (Tick { elapsed, operations, in_flight, standing }, self.failure.take())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    io,
     pin::pin,
     rc::Rc,
     sync::Arc,
@@ -14,15 +13,18 @@ use loadline_core::{
     tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tick, Timing},
     units::Rate,
 };
-use loadline_plan::Scenario;
+use loadline_plan::{Operation, Scenario};
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     task::{spawn_local, yield_now},
     time::sleep_until,
 };
 
-use super::{GeneratorSettings, TICK, ledger::Ledger, timer::Timer};
-use crate::{Client, Failure, Network, Trace, local_runtime, operation::Performer};
+use super::{GeneratorSettings, StartError, TICK, ledger::Ledger, timer::Timer};
+use crate::{
+    Client, Failure, Network, Trace, local_runtime,
+    operation::{Audience, Performer},
+};
 
 /// A slot that is reached later than this is missed: sending it would only make a burst.
 const TOO_LATE: Duration = Duration::from_millis(100);
@@ -77,17 +79,22 @@ struct Shared {
 }
 
 impl Worker {
-    pub fn run(self, mut commands: mpsc::UnboundedReceiver<Command>, ready: oneshot::Sender<io::Result<()>>) {
+    pub fn run(self, mut commands: mpsc::UnboundedReceiver<Command>, ready: oneshot::Sender<Result<(), StartError>>) {
         let started = local_runtime().and_then(|runtime| Ok((runtime.block_on(async { Timer::new() })?, runtime)));
         let (timer, runtime) = match started {
             Ok(started) => started,
-            Err(error) => return drop(ready.send(Err(error))),
+            Err(error) => return drop(ready.send(Err(error.into()))),
         };
         let client = Client::sharing(self.network.clone(), self.shard);
-        let names = self.scenario.operations.iter().map(|operation| OperationTally::named(&operation.name));
+        let (scenario, network) = (self.scenario.clone(), self.network.clone());
+        let performer =
+            Performer { scenario, client, network, timeout: self.settings.timeout, seed: self.settings.seed };
+        if let Err(error) = runtime.block_on(performer.authorize()) {
+            return drop(ready.send(Err(error.into())));
+        }
         let shared = Rc::new(Shared {
-            performer: Performer { scenario: self.scenario.clone(), client, timeout: self.settings.timeout },
-            ledger: RefCell::new(Ledger::new(names.collect())),
+            performer,
+            ledger: RefCell::new(Ledger::new(self.scenario.operations.iter().map(blank_tally).collect())),
             timer,
             until: Cell::new(Instant::now()),
             drained: Notify::new(),
@@ -160,6 +167,12 @@ impl Worker {
     }
 }
 
+fn blank_tally(operation: &Operation) -> OperationTally {
+    let steps = operation.steps.iter().filter(|_| operation.steps.len() > 1);
+    let steps = steps.map(|step| OperationTally::named(&step.name)).collect();
+    OperationTally { steps, ..OperationTally::named(&operation.name) }
+}
+
 impl Shared {
     /// The open loop: begins each slot when it is due, whatever became of the earlier ones.
     async fn pace(self: Rc<Self>, mut schedule: Schedule, orders: Orders, thread: Shard) {
@@ -227,7 +240,7 @@ impl Shared {
 
     async fn carry_out(&self, operation: usize, due: Instant) {
         let trace = Trace::default();
-        let outcome = self.performer.perform(operation, due, &trace, None).await;
+        let outcome = self.performer.perform(operation, due, &trace, Audience::Ledger(&self.ledger, operation)).await;
         let mut ledger = self.ledger.borrow_mut();
         ledger.settle(operation, outcome, &trace);
         if ledger.in_flight() == 0 {

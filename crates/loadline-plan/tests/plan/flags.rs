@@ -14,7 +14,7 @@ fn plan(line: &str) -> Result<Plan, String> {
 }
 
 fn request(line: &str) -> Request {
-    plan(line).unwrap().scenarios[0].operations[0].request.clone()
+    crate::requests(&plan(line).unwrap(), 1).remove(0)
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn credentials_leave_the_url() {
 fn statuses_are_codes_lists_or_classes() {
     let accepted = |flags: &str| {
         let plan = plan(&format!("localhost {flags}")).unwrap();
-        [200, 302, 304, 404].map(|status| plan.scenarios[0].operations[0].check.accepts_status(status))
+        [200, 302, 304, 404].map(|status| plan.scenarios[0].operations[0].steps[0].check.accepts_status(status))
     };
     assert_eq!(accepted(""), [true, false, true, false]);
     assert_eq!(accepted("--expect-status 3xx,404"), [false, true, true, true]);

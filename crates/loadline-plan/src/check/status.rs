@@ -1,10 +1,10 @@
-//! What a response must look like to count as a success.
+//! Sets of HTTP statuses.
 
 use std::{ops::RangeInclusive, str::FromStr};
 
 /// Status codes and classes, typed as `200`, `200,404` or `2xx`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Statuses(Vec<RangeInclusive<u16>>);
+pub struct Statuses(pub(super) Vec<RangeInclusive<u16>>);
 
 impl Statuses {
     pub fn contains(&self, status: u16) -> bool {
@@ -28,30 +28,5 @@ impl FromStr for Statuses {
             }
         };
         text.split(',').map(range).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Check {
-    pub(crate) status: Option<Statuses>,
-    pub(crate) body: Option<String>,
-}
-
-impl Check {
-    pub fn accepts_status(&self, status: u16) -> bool {
-        self.status.as_ref().map_or(matches!(status, 200..=299 | 304), |statuses| statuses.contains(status))
-    }
-
-    /// Whether the user named the statuses to accept.
-    pub fn expects_status(&self) -> bool {
-        self.status.is_some()
-    }
-
-    pub fn needs_body(&self) -> bool {
-        self.body.is_some()
-    }
-
-    pub fn accepts_body(&self, body: &[u8]) -> bool {
-        self.body.as_ref().is_none_or(|text| memchr::memmem::find(body, text.as_bytes()).is_some())
     }
 }

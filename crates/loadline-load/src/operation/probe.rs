@@ -1,0 +1,80 @@
+//! Runs each operation once, keeping all that was sent and received.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use loadline_plan::{Request, Scenario, Step, template::Values};
+
+use super::{Audience, Performer};
+use crate::{Client, Failure, Network, Response, Trace, generator::Outcome};
+
+/// A request and what came back, as `probe` shows it.
+#[derive(Debug, Clone)]
+pub struct Exchange {
+    pub request: Request,
+    pub protocol: &'static str,
+    pub status: u16,
+    pub headers: Vec<(String, Vec<u8>)>,
+    pub body: Bytes,
+}
+
+impl Exchange {
+    pub(super) fn new(request: &Request, response: &Response, body: Bytes) -> Self {
+        let headers = response.headers().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self { request: request.clone(), protocol: response.protocol(), status: response.status(), headers, body }
+    }
+}
+
+/// One operation, sent once.
+#[derive(Debug)]
+pub struct Probed {
+    pub name: String,
+    pub exchanges: Vec<Exchange>,
+    /// The steps that were reached.
+    pub steps: Vec<ProbedStep>,
+    pub trace: Trace,
+    pub latency: Duration,
+    pub result: Result<(), Failure>,
+    /// It failed as the plan expects.
+    pub expected: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct ProbedStep {
+    pub name: String,
+    /// More than one when redirects were followed.
+    pub exchanges: Vec<Exchange>,
+    pub trace: Trace,
+    pub latency: Duration,
+    /// The names and values that it captured.
+    pub captures: Vec<(String, String)>,
+}
+
+impl ProbedStep {
+    pub(super) fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    pub(super) fn end(&mut self, step: &Step, outcome: &Outcome, trace: &Trace, values: &Values) {
+        (self.trace, self.latency) = (trace.clone(), outcome.latency);
+        let captured = step.captures.iter().filter_map(|capture| Some((&capture.name, values.get(capture.variable)?)));
+        self.captures = captured.map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+    }
+}
+
+/// Sends each operation once, by the same path as under load but without think time.
+pub async fn probe(scenario: Arc<Scenario>, network: Arc<Network>, timeout: Duration) -> Vec<Probed> {
+    let performer = Performer { scenario, client: Client::new(network.clone()), network, timeout, seed: 0 };
+    let mut probed = Vec::new();
+    for (index, operation) in performer.scenario.operations.iter().enumerate() {
+        let (trace, mut steps) = (Trace::default(), Vec::new());
+        let Outcome { result, latency, expected } =
+            performer.perform(index, Instant::now(), &trace, Audience::Probe(&mut steps)).await;
+        let exchanges = steps.iter().flat_map(|step| step.exchanges.clone()).collect();
+        probed.push(Probed { name: operation.name.clone(), exchanges, steps, trace, latency, result, expected });
+    }
+    probed
+}

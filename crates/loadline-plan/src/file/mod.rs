@@ -1,0 +1,119 @@
+//! The plan file: its keys, its JSON Schema, and how it becomes a [`Plan`].
+
+mod operation;
+mod rules;
+mod scenario;
+mod settings;
+
+use loadline_core::units::parse_positive_duration;
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::Deserialize;
+
+use self::{
+    operation::OperationSpec,
+    rules::{RulesSpec, SloSpec},
+    scenario::{Compiler, ScenarioSpec},
+    settings::{ConnectionsSpec, LoadSpec, ProfilesSpec},
+};
+use crate::{
+    Plan, PlanError,
+    data::DataSpec,
+    http::TargetSpec,
+    plan::{ALL_SCENARIOS, DEFAULT_SCENARIO, DEFAULT_TIMEOUT},
+    template::{Environment, Scope},
+    yaml::{At, Fault, Map, Node, Short, Source, Text, unknown},
+};
+
+/// A workload for Loadline.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Loadline plan")]
+pub struct PlanFile {
+    /// The plan's name in reports. By default the file's.
+    name: Option<At<String>>,
+    /// Base URLs, used as `{{ targets.NAME }}`.
+    #[serde(default)]
+    targets: Map<At<Short<TargetSpec>>>,
+    /// Data files, used as `{{ NAME.COLUMN }}`.
+    #[serde(default)]
+    data: Map<DataSpec>,
+    /// Defaults for `{{ params.NAME }}`.
+    #[serde(default)]
+    params: Map<At<Node>>,
+    operations: At<Map<OperationSpec>>,
+    /// By default there is one, which runs every operation equally.
+    #[serde(default)]
+    scenarios: Map<ScenarioSpec>,
+    /// The scenario to run when --scenario is not given.
+    default_scenario: Option<At<String>>,
+    /// How long one request may take. By default 10s.
+    timeout: Option<Text>,
+    #[serde(default)]
+    connections: ConnectionsSpec,
+    slo: Option<SloSpec>,
+    #[serde(default)]
+    rules: RulesSpec,
+    #[serde(default)]
+    load: LoadSpec,
+    #[serde(default)]
+    profiles: ProfilesSpec,
+}
+
+impl PlanFile {
+    /// A JSON Schema of plan files, in draft 7, which editors know best.
+    pub fn schema() -> String {
+        let schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>();
+        format!("{:#}\n", schema.as_value())
+    }
+
+    /// `source` is what this was parsed from.
+    pub fn compile(&self, source: &Source, environment: Environment) -> Result<Plan, PlanError> {
+        self.plan(Scope::new(source, environment)).map_err(|fault| source.refuse(fault))
+    }
+
+    fn plan<'a>(&'a self, mut scope: Scope<'a>) -> Result<Plan, Fault> {
+        let stem = scope.source().path().file_stem().unwrap_or_default().to_string_lossy();
+        let name = self.name.as_ref().map_or(stem.into(), |name| name.value.clone());
+        scope.add_targets(&self.targets)?;
+        scope.add_params(&self.params)?;
+        scope.add_data(&self.data)?;
+        let connections = self.connections.compile(&scope)?;
+        let mut timeout = None;
+        settings::set(&mut timeout, &self.timeout, &scope, parse_positive_duration)?;
+
+        if self.operations.value.is_empty() {
+            return Err(self.operations.fault("a plan needs at least one operation"));
+        }
+        self.operations.value.iter().try_for_each(|(name, _)| check_label(name.text()))?;
+        let implied = ScenarioSpec::default();
+        let mut compiler = Compiler { file: self, scope, used: Default::default(), steps: Default::default() };
+        let mut scenarios = Vec::new();
+        if self.scenarios.is_empty() {
+            scenarios.push(compiler.scenario(self.operations.span.holding(DEFAULT_SCENARIO), &implied)?);
+        }
+        for (name, spec) in self.scenarios.iter() {
+            check_label(name.text())?;
+            if name.value == ALL_SCENARIOS {
+                return Err(name.fault("`--scenario all` means every scenario; choose another name"));
+            }
+            scenarios.push(compiler.scenario(name.text(), spec)?);
+        }
+        compiler.check_unused()?;
+        let mut params = self.scenarios.iter().flat_map(|(_, spec)| spec.params());
+        params.try_for_each(|name| compiler.scope.check_param_is_used(name.text()))?;
+        if let Some(name) = self.default_scenario.as_ref().filter(|name| self.scenarios.get(&name.value).is_none()) {
+            return Err(name.fault(unknown("scenario", &name.value, self.scenarios.keys())));
+        }
+        let default_scenario = self.default_scenario.as_ref().map(|name| name.value.clone());
+        Ok(Plan { name, connections, timeout: timeout.unwrap_or(DEFAULT_TIMEOUT), scenarios, default_scenario })
+    }
+}
+
+/// Names go into directory names, CSV cells and lists on the command line.
+fn check_label(name: At<&str>) -> Result<(), Fault> {
+    let is_plain = name.value.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    if is_plain && name.value.starts_with(char::is_alphanumeric) && name.value.len() <= 80 {
+        return Ok(());
+    }
+    Err(name.fault("a name is up to 80 letters, digits, `-`, `_` and `.`, and begins with a letter or digit"))
+}

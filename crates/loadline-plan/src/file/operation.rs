@@ -1,0 +1,167 @@
+//! Operations and their steps, as a plan file writes them.
+
+use loadline_core::units::parse_duration;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{check_label, rules::SloSpec};
+use crate::{
+    Action, Operation, Step, Think,
+    check::{Capture, CaptureSpec, CheckSpec},
+    http::{HttpSpec, RequestTemplate},
+    template::Scope,
+    yaml::{At, Fault, Map, Node, Short, Span, unknown},
+};
+
+/// Declares a struct with a step's keys and its own. Serde's `flatten` would lose positions and unknown keys.
+macro_rules! with_step_keys {
+    ($(#[$doc:meta])* $visibility:vis struct $name:ident { $($own:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields, default)]
+        $visibility struct $name {
+            http: Option<At<Short<HttpSpec>>>,
+            check: Option<CheckSpec>,
+            /// Values to take from the response, by the names that later steps use.
+            capture: Map<At<Short<CaptureSpec>>>,
+            $($own)*
+        }
+
+        impl $name {
+            fn actions(&self, scope: &Scope) -> Result<Vec<Action>, Fault> {
+                let http = self.http.as_ref().map(|http| RequestTemplate::compile(http, scope).map(Action::Http));
+                [http].into_iter().flatten().collect()
+            }
+
+            fn step(&self, name: String, span: Span, scope: &mut Scope) -> Result<Step, Fault> {
+                let [action] = self.actions(scope)?.try_into().map_err(|_| span.fault(ONE_ACTION))?;
+                let check = self.check.as_ref().map(|check| check.compile(scope)).transpose()?.unwrap_or_default();
+                let captures = self.capture.iter().map(|(name, spec)| Capture::compile(name.text(), spec, scope));
+                Ok(Step { name, action, check, captures: captures.collect::<Result<_, _>>()?, think: None })
+            }
+        }
+    };
+}
+
+const ONE_ACTION: &str = "give exactly one action here, such as `http`";
+
+with_step_keys! {
+    /// One request of a flow.
+    struct StepSpec {
+        /// Its name in reports. By default `step-1`, `step-2` and so on.
+        name: Option<At<String>>,
+        /// A pause before the next step, such as 1s or 500ms..2s. It is left out of latency.
+        think: Option<At<String>>,
+    }
+}
+
+with_step_keys! {
+    /// What one slot of load does: a single action, or `steps`.
+    pub struct OperationSpec {
+        /// A flow: steps that run in order, and stop at the first failure.
+        steps: Vec<At<StepSpec>>,
+        /// Defaults for this operation's `params.NAME`.
+        pub params: Map<At<Node>>,
+        /// Values worked out once for each run, and shared by its steps.
+        vars: Map<At<Node>>,
+        /// Whether a run keeps the cookies that it is given. By default a flow does.
+        cookies: Option<bool>,
+        /// A class of failure, or a list of them, that counts as failed but breaks no rule.
+        expect_failure: Option<At<Node>>,
+        /// Objectives for this operation alone.
+        pub slo: Option<SloSpec>,
+    }
+}
+
+impl OperationSpec {
+    pub fn step_count(&self) -> usize {
+        self.steps.len().max(1)
+    }
+
+    pub fn compile(&self, name: At<&str>, mut scope: Scope) -> Result<Operation, Fault> {
+        // All are compiled before any is declared: were one to use another, their size could multiply.
+        let vars: Vec<_> = self.vars.iter().map(|(_, node)| scope.json(node.as_ref())).collect::<Result<_, _>>()?;
+        let mut variables = Vec::new();
+        for (name, _) in self.vars.iter() {
+            scope.check_name(name.text())?;
+            variables.push(scope.declare(&name.value));
+        }
+        let steps = if self.steps.is_empty() {
+            vec![self.step(name.value.into(), name.span, &mut scope)?]
+        } else if self.check.is_some() || !self.capture.is_empty() || !self.actions(&scope)?.is_empty() {
+            return Err(name.fault("this operation has `steps`, so its actions, checks and captures belong in them"));
+        } else {
+            self.flow(&mut scope)?
+        };
+        let classes = self.expect_failure.iter().flat_map(At::items);
+        Ok(Operation {
+            name: name.value.into(),
+            cookies: self.cookies.unwrap_or(steps.len() > 1),
+            steps,
+            expected_failures: classes.map(|class| failure_class(class, &scope)).collect::<Result<_, _>>()?,
+            vars: variables.into_iter().zip(vars).collect(),
+            cursor: Some(Default::default()),
+        })
+    }
+
+    fn flow(&self, scope: &mut Scope) -> Result<Vec<Step>, Fault> {
+        let mut steps: Vec<Step> = Vec::new();
+        for (number, At { value: spec, span }) in (1..).zip(&self.steps) {
+            let name = spec.name.clone().unwrap_or_else(|| span.holding(format!("step-{number}")));
+            check_label(name.text())?;
+            if steps.iter().any(|step| step.name == name.value) {
+                return Err(name.fault("another step has this name, and reports would merge the two"));
+            }
+            let think = match &spec.think {
+                Some(think) if number == self.steps.len() => {
+                    return Err(think.fault("nothing follows this pause; the rate alone decides when runs begin"));
+                }
+                think => think.as_ref().map(|think| parse_think(think, scope)).transpose()?,
+            };
+            steps.push(Step { think, ..spec.step(name.value, *span, scope)? });
+        }
+        Ok(steps)
+    }
+}
+
+fn parse_think(think: &At<String>, scope: &Scope) -> Result<Think, Fault> {
+    let text = scope.constant(think.text())?;
+    let (shortest, longest) = text.split_once("..").unwrap_or((&text, &text));
+    let [shortest, longest] = [shortest, longest].map(|text| think.span.holding(text).parse_with(parse_duration));
+    Some(Think { shortest: shortest?, longest: longest? })
+        .filter(|think| think.shortest <= think.longest)
+        .ok_or_else(|| think.fault("write the shorter time first, as in 500ms..2s"))
+}
+
+/// The failures that a target can cause, other than `http_STATUS`.
+const FAILURE_CLASSES: &[&str] = &[
+    "timeout",
+    "connect",
+    "connection_refused",
+    "connection_closed",
+    "stale_connection",
+    "truncated_body",
+    "stream_reset",
+    "protocol",
+    "tls",
+    "dns",
+    "decode",
+    "response_too_large",
+    "redirect",
+    "too_many_redirects",
+    "invalid_json",
+    "check_header",
+    "check_body",
+    "check_json",
+    "capture",
+];
+
+fn failure_class(node: &At<Node>, scope: &Scope) -> Result<String, Fault> {
+    let class = scope.constant(scope.source().scalar(node.as_ref())?.text())?;
+    let status = class.strip_prefix("http_").unwrap_or(&class).parse::<u16>();
+    match status {
+        Ok(status @ 100..=599) => Ok(format!("http_{status}")),
+        _ if FAILURE_CLASSES.contains(&class.as_str()) => Ok(class),
+        _ => Err(node.fault(unknown("class of failure", &class, ["http_503"].iter().chain(FAILURE_CLASSES)))),
+    }
+}

@@ -1,0 +1,111 @@
+//! Objectives and stability rules, as a plan file writes them.
+
+use loadline_core::{
+    rules::{MetricRule, RelativeLatency, Rules, Slo},
+    units::parse_duration,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::yaml::{At, Fault, Map, Node, Short, Text};
+
+/// Limits by name: a percentile such as `p95`, `p99.9` or `max` with a duration, and `errors` with a percentage.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct SloSpec(Map<Text>);
+
+impl SloSpec {
+    /// Sets its limits in `slo`, leaving the others there as they are.
+    pub fn apply(&self, slo: &mut Slo) -> Result<(), Fault> {
+        self.0.iter().try_for_each(|(key, limit)| {
+            let is_known = key.value == "errors" || key.value.parse::<loadline_core::units::Percentile>().is_ok();
+            slo.set(&key.value, limit.value.as_ref()).map_err(|e| if is_known { limit.fault(e) } else { key.fault(e) })
+        })
+    }
+}
+
+/// When a stage is unstable, beside `slo`. A percentage rule is turned off by `off`.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct RulesSpec {
+    /// How far p95 may rise above its low-load baseline, or `off`. By default a latency objective turns it off.
+    relative_latency: Option<At<Short<RelativeSpec>>>,
+    /// Whether a backlog that keeps growing fails a stage. By default it does.
+    backlog: Option<bool>,
+    /// The share of its CPU limit that a component may use. By default 85%.
+    cpu: Option<Text>,
+    /// The share of its memory limit that a component may use. By default 85%.
+    memory: Option<Text>,
+    /// The share of CPU periods in which a component may be throttled. By default 5%.
+    throttling: Option<Text>,
+    /// The share of the host's memory that may be in use. By default 85%.
+    host_memory: Option<Text>,
+    /// Bounds on observed metrics, by name.
+    metrics: Map<BoundsSpec>,
+}
+
+/// p95 may not exceed both `factor` times the baseline and the baseline plus `margin`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct RelativeSpec {
+    /// By default 2.
+    factor: Option<At<f64>>,
+    /// By default 5ms.
+    margin: Option<Text>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct BoundsSpec {
+    min: Option<f64>,
+    max: Option<f64>,
+}
+
+impl RulesSpec {
+    pub fn apply(&self, rules: &mut Rules) -> Result<(), Fault> {
+        if let Some(spec) = &self.relative_latency {
+            rules.relative_latency = match &spec.value {
+                Short::Full(relative) => Some(relative.compile()?),
+                Short::Value(Node::Bool(false)) => None,
+                Short::Value(Node::Text(word)) if word == "off" => None,
+                Short::Value(_) => return Err(spec.fault("write `off`, or a map such as {factor: 2, margin: 5ms}")),
+            };
+        }
+        rules.backlog = self.backlog.unwrap_or(rules.backlog);
+        let shares = [
+            (&self.cpu, &mut rules.cpu),
+            (&self.memory, &mut rules.memory),
+            (&self.throttling, &mut rules.throttling),
+            (&self.host_memory, &mut rules.host_memory),
+        ];
+        for (text, rule) in shares {
+            if let Some(text) = text {
+                *rule = (!matches!(text.value.as_ref(), "off" | "false")).then(|| text.parse()).transpose()?;
+            }
+        }
+        for (name, &BoundsSpec { min, max }) in self.metrics.iter() {
+            if min.or(max).is_none() || min.zip(max).is_some_and(|(min, max)| min > max) {
+                return Err(name.fault("give a `min`, a `max`, or both in that order of size"));
+            }
+            rules.metrics.retain(|rule| rule.name != name.value);
+            rules.metrics.push(MetricRule { name: name.value.clone(), min, max });
+        }
+        Ok(())
+    }
+}
+
+impl RelativeSpec {
+    fn compile(&self) -> Result<RelativeLatency, Fault> {
+        let mut relative = RelativeLatency::DEFAULT;
+        if let Some(factor) = self.factor {
+            if !(1.0..=1000.0).contains(&factor.value) {
+                return Err(factor.fault("the factor is a number from 1 to 1000"));
+            }
+            relative.factor = factor.value;
+        }
+        if let Some(margin) = &self.margin {
+            relative.margin = margin.parse_with(parse_duration)?;
+        }
+        Ok(relative)
+    }
+}

@@ -1,0 +1,226 @@
+//! Scenarios as a plan file writes them: mixes, parameters and sweeps.
+
+use std::{cell::Cell, collections::BTreeSet};
+
+use loadline_core::rules::{Rules, Slo};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    PlanFile, check_label,
+    rules::{RulesSpec, SloSpec},
+    settings::{LoadSpec, ProfilesSpec},
+};
+use crate::{
+    Mix, Operation, Pacing, Scenario, Variant,
+    template::Scope,
+    yaml::{At, Fault, Map, Node, Short, unknown},
+};
+
+const VARIANT_LIMIT: usize = 256;
+/// Over all scenarios and variants, which multiply.
+const STEP_LIMIT: usize = 10_000;
+
+/// A workload, and how it is run and judged. Its settings replace the plan's.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct ScenarioSpec {
+    /// For each operation, its weight or an entry. By default every operation, equally.
+    mix: Option<At<Map<At<Short<EntrySpec>>>>>,
+    /// Values for `params.NAME`.
+    params: Map<At<Node>>,
+    /// For each parameter, a list of values. Every combination runs as a stage of its own.
+    /// The key `operation` lists entries of the mix to run one at a time.
+    sweep: Map<Vec<At<Node>>>,
+    slo: Option<SloSpec>,
+    rules: RulesSpec,
+    load: LoadSpec,
+    profiles: ProfilesSpec,
+    /// False for a diagnostic scenario, which reports no safe capacity. A sweep never does.
+    sizing: Option<At<bool>>,
+}
+
+/// An operation in a mix, under a name and with parameters of its own.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+struct EntrySpec {
+    /// By default the entry's name.
+    operation: Option<At<String>>,
+    /// By default 1.
+    weight: Option<u32>,
+    params: Map<At<Node>>,
+}
+
+struct Entry<'a> {
+    name: &'a At<String>,
+    operation: &'a At<String>,
+    weight: u32,
+    params: Option<&'a Map<At<Node>>>,
+}
+
+/// One value for each key of a sweep.
+type Choice<'a> = Vec<(&'a str, &'a At<Node>)>;
+
+/// Compiles the scenarios of one file.
+pub struct Compiler<'a> {
+    pub file: &'a PlanFile,
+    pub scope: Scope<'a>,
+    pub used: BTreeSet<&'a str>,
+    pub steps: Cell<usize>,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn scenario(&mut self, name: At<&str>, spec: &'a ScenarioSpec) -> Result<Scenario, Fault> {
+        let entries = self.entries(spec)?;
+        self.used.extend(entries.iter().map(|entry| entry.operation.value.as_str()));
+        let mut variants = Vec::new();
+        for choice in spec.choices()? {
+            variants.push(self.variant(name, spec, &entries, &choice)?);
+        }
+        let Variant { operations, mix, .. } = variants[0].clone();
+        if spec.sweep.is_empty() {
+            variants.clear();
+        } else if let Some(sizing @ At { value: true, .. }) = spec.sizing {
+            return Err(sizing.fault("a sweep compares its stages and sizes nothing; remove this key"));
+        }
+        let mut scope = self.scope.clone();
+        scope.add_params(&spec.params)?;
+        let pacing = |layers: &[&LoadSpec]| {
+            let mut pacing = Pacing::default();
+            layers.iter().try_for_each(|layer| layer.apply(&mut pacing, &scope)).map(|()| pacing)
+        };
+        let profiles = self.file.profiles.by_name().into_iter().zip(spec.profiles.by_name());
+        let profiles = profiles
+            .map(|((profile, plans), (_, own))| Ok((profile, pacing(&[&self.file.load, plans, &spec.load, own])?)));
+        Ok(Scenario {
+            name: name.value.into(),
+            operations,
+            mix,
+            rules: self.rules(spec, &entries)?,
+            sizing: variants.is_empty() && spec.sizing.is_none_or(|sizing| sizing.value),
+            variants,
+            pacing: pacing(&[&self.file.load, &spec.load])?,
+            profiles: profiles.collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn entries(&self, spec: &'a ScenarioSpec) -> Result<Vec<Entry<'a>>, Fault> {
+        let plain = |name, weight| Entry { name, operation: name, weight, params: None };
+        let Some(mix) = &spec.mix else {
+            return Ok(self.file.operations.value.iter().map(|(name, _)| plain(name, 1)).collect());
+        };
+        let entry = |(name, spec): (&'a At<String>, &'a At<Short<EntrySpec>>)| {
+            check_label(name.text())?;
+            let entry = match &spec.value {
+                Short::Full(EntrySpec { operation, weight, params }) => {
+                    let operation = operation.as_ref().unwrap_or(name);
+                    Entry { name, operation, weight: weight.unwrap_or(1), params: Some(params) }
+                }
+                Short::Value(weight) => {
+                    let weight = self.scope.source().parsed(spec.span.holding(weight));
+                    plain(name, weight.map_err(|_| spec.fault("a weight is a whole number, such as 95"))?)
+                }
+            };
+            let (operations, wanted) = (&self.file.operations.value, entry.operation);
+            match operations.get(&wanted.value) {
+                Some(_) => Ok(entry),
+                None => Err(wanted.fault(unknown("operation", &wanted.value, operations.keys()))),
+            }
+        };
+        let mut entries: Vec<_> = mix.value.iter().map(entry).collect::<Result<_, _>>()?;
+        entries.retain(|entry| entry.weight > 0);
+        Ok(entries)
+    }
+
+    fn variant(
+        &self,
+        name: At<&str>,
+        spec: &ScenarioSpec,
+        entries: &[Entry],
+        choice: &Choice,
+    ) -> Result<Variant, Fault> {
+        let mut entries: Vec<_> = entries.iter().collect();
+        let mut labels = Vec::new();
+        for &(key, node) in choice {
+            let value = self.scope.source().scalar(node.as_ref())?.value;
+            if key == "operation" {
+                let unknown = unknown("entry of the mix", &value, entries.iter().map(|entry| &entry.name.value));
+                entries = vec![entries.iter().find(|entry| entry.name.value == value).ok_or(node.fault(unknown))?];
+            }
+            labels.push(format!("{key}={value}"));
+        }
+        let mix = Mix::new(entries.iter().map(|entry| entry.weight).collect()).ok_or_else(|| {
+            let span = spec.mix.as_ref().map_or(name.span, |mix| mix.span);
+            span.fault(format!("the weights of a mix must add up to between 1 and {}", Mix::MAX_TOTAL))
+        })?;
+        let operations = entries.iter().map(|entry| self.operation(entry, &spec.params, choice));
+        Ok(Variant { name: labels.join(","), operations: operations.collect::<Result<_, _>>()?, mix })
+    }
+
+    fn operation(&self, entry: &Entry, params: &Map<At<Node>>, choice: &Choice) -> Result<Operation, Fault> {
+        let spec =
+            self.file.operations.value.get(&entry.operation.value).ok_or(entry.name.fault("unknown operation"))?;
+        self.steps.update(|steps| steps + spec.step_count());
+        if self.steps.get() > STEP_LIMIT {
+            return Err(entry.name.fault(format!("scenarios and sweeps expand past the limit of {STEP_LIMIT} steps")));
+        }
+        let mut scope = self.scope.clone();
+        [&spec.params, params].into_iter().chain(entry.params).try_for_each(|params| scope.add_params(params))?;
+        choice.iter().try_for_each(|(name, value)| scope.add_param(name, value))?;
+        spec.compile(entry.name.text(), scope)
+    }
+
+    /// An operation that no scenario runs is still checked.
+    pub fn check_unused(&self) -> Result<(), Fault> {
+        let mut unused = self.file.operations.value.iter().filter(|(name, _)| !self.used.contains(name.value.as_str()));
+        unused.try_for_each(|(name, _)| {
+            let entry = Entry { name, operation: name, weight: 1, params: None };
+            self.operation(&entry, &Map::default(), &Choice::new()).map(drop)
+        })
+    }
+
+    fn rules(&self, spec: &ScenarioSpec, entries: &[Entry]) -> Result<Rules, Fault> {
+        let slo_of = |specs: &[&Option<SloSpec>]| {
+            let mut slo = Slo::default();
+            specs.iter().copied().flatten().try_for_each(|spec| spec.apply(&mut slo)).map(|()| slo)
+        };
+        let mut rules = Rules::default().with_slo(&slo_of(&[&self.file.slo, &spec.slo])?);
+        for entry in entries {
+            if let Some(operation) = self.file.operations.value.get(&entry.operation.value).filter(|o| o.slo.is_some())
+            {
+                rules.operations.insert(entry.name.value.clone(), slo_of(&[&operation.slo])?);
+            }
+        }
+        if rules.operations.values().filter(|slo| !slo.latency.is_empty()).count() == entries.len() {
+            rules.relative_latency = None;
+        }
+        self.file.rules.apply(&mut rules)?;
+        spec.rules.apply(&mut rules)?;
+        Ok(rules)
+    }
+}
+
+impl ScenarioSpec {
+    /// Every combination, with the last key changing fastest. Without a sweep there is one, which sets nothing.
+    fn choices(&self) -> Result<Vec<Choice<'_>>, Fault> {
+        let mut choices = vec![Choice::new()];
+        for (key, values) in self.sweep.iter() {
+            if !(1..=VARIANT_LIMIT).contains(&(choices.len() * values.len())) {
+                return Err(key.fault(format!("a sweep has between 1 and {VARIANT_LIMIT} combinations")));
+            }
+            let pairs = || values.iter().map(|value| (key.value.as_str(), value));
+            choices = choices.iter().flat_map(|choice| pairs().map(|pair| [choice, &[pair][..]].concat())).collect();
+        }
+        Ok(choices)
+    }
+
+    /// The parameters that the scenario sets, anywhere in it.
+    pub fn params(&self) -> impl Iterator<Item = &At<String>> {
+        let entries = self.mix.iter().flat_map(|mix| mix.value.iter()).filter_map(|(_, entry)| match &entry.value {
+            Short::Full(entry) => Some(&entry.params),
+            Short::Value(_) => None,
+        });
+        let swept = self.sweep.iter().map(|(key, _)| key).filter(|key| key.value != "operation");
+        entries.chain([&self.params]).flat_map(Map::iter).map(|(key, _)| key).chain(swept)
+    }
+}

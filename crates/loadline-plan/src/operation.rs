@@ -1,0 +1,118 @@
+//! An operation: the steps that one slot runs.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use url::Url;
+
+use crate::{
+    check::{Capture, Check, Mismatch, Reply},
+    http::{OAuth, RequestTemplate},
+    template::{RenderError, Template, Value, Values, Variable},
+};
+
+#[derive(Debug, Clone)]
+pub struct Operation {
+    pub name: String,
+    /// At least one. With more, the operation is a flow, which ends at its first failure.
+    pub steps: Vec<Step>,
+    /// Whether a run keeps the cookies that it is given. Each run starts with none.
+    pub cookies: bool,
+    /// The classes of failure that break no rule.
+    pub expected_failures: Vec<String>,
+    /// Rendered once for each run, as JSON.
+    pub(crate) vars: Vec<(Variable, Template)>,
+    /// Runs begun so far. Clones share it, so rows are taken in order across threads and stages.
+    /// Absent where no template could read it, which spares threads a shared write.
+    pub(crate) cursor: Option<Arc<AtomicU64>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub name: String,
+    pub action: Action,
+    pub check: Check,
+    pub captures: Vec<Capture>,
+    /// A pause before the next step, which is left out of latency.
+    pub think: Option<Think>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Action {
+    Http(RequestTemplate),
+}
+
+impl Action {
+    /// A URL at the origin that the action goes to, if that is known before the run.
+    pub fn known_url(&self) -> Option<&Url> {
+        match self {
+            Self::Http(request) => request.known_url(),
+        }
+    }
+
+    /// The grant whose token the action carries.
+    pub fn oauth(&self) -> Option<&Arc<OAuth>> {
+        match self {
+            Self::Http(request) => request.oauth.as_ref(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Think {
+    pub shortest: Duration,
+    pub longest: Duration,
+}
+
+impl Think {
+    pub fn draw(self, values: &mut Values) -> Duration {
+        self.shortest + (self.longest - self.shortest).mul_f64(values.random().f64())
+    }
+}
+
+impl Operation {
+    /// An operation of one step, with the same name, that is the same in every run.
+    pub fn single(name: impl Into<String>, action: Action, check: Check) -> Self {
+        let name = name.into();
+        let steps = vec![Step { name: name.clone(), action, check, captures: Vec::new(), think: None }];
+        Self { name, steps, cookies: false, expected_failures: Vec::new(), vars: Vec::new(), cursor: None }
+    }
+
+    /// Takes the next row of each data file, and the next number of the sequence.
+    pub fn begin(&self, seed: u64) -> Result<Values, RenderError> {
+        // Two operations should not draw the same random values.
+        let seed = self.name.bytes().fold(seed, |seed, byte| seed.wrapping_mul(31).wrapping_add(byte.into()));
+        let number = self.cursor.as_ref().map_or(0, |cursor| cursor.fetch_add(1, Ordering::Relaxed));
+        let mut values = Values::new(number, seed);
+        for (variable, template) in &self.vars {
+            let json = template.render(&mut values)?;
+            values.set(*variable, Value::from_json(serde_json::from_slice(&json).map_err(|_| RenderError::NotJson)?));
+        }
+        Ok(values)
+    }
+
+    pub fn expects_failure(&self, class: &str) -> bool {
+        self.expected_failures.iter().any(|expected| expected == class)
+    }
+}
+
+impl Step {
+    pub fn needs_headers(&self) -> bool {
+        self.check.needs_headers() || self.captures.iter().any(Capture::needs_headers)
+    }
+
+    pub fn needs_body(&self) -> bool {
+        self.check.needs_body() || self.captures.iter().any(Capture::needs_body)
+    }
+
+    /// Runs the checks, other than of the status, and then the captures.
+    pub fn examine(&self, reply: Reply, values: &mut Values) -> Result<(), Mismatch<'_>> {
+        self.check.verify(reply, values)?;
+        self.captures.iter().try_for_each(|capture| capture.take(reply, values))
+    }
+}
