@@ -208,6 +208,20 @@ pub fn parse_positive_duration(text: &str) -> Result<Duration, UnitError> {
         .ok_or_else(|| UnitError::new(text, "a duration above zero, such as 250ms, 30s or 5m"))
 }
 
+/// Parses `512`, `64KiB`, `512m` or `2GB`. Every unit is a power of 1024, as Docker has them.
+pub fn parse_bytes(text: &str) -> Result<u64, UnitError> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|prefix| matches!(unit.strip_prefix(prefix), Some("" | "b" | "i" | "ib")));
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32));
+    bytes
+        .filter(|bytes| *bytes >= 1.0)
+        .map(|bytes| bytes as u64)
+        .ok_or_else(|| UnitError::new(text, "a size, such as 64KiB, 512MiB or 2GiB"))
+}
+
 pub fn to_millis(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
 }
@@ -300,6 +314,15 @@ mod tests {
             assert!(parse_duration(text).is_err(), "{text}");
         }
         assert!(parse_positive_duration("0s").is_err());
+    }
+
+    #[test]
+    fn sizes_are_binary() {
+        assert_eq!(
+            ["512", "64KiB", "512m", "1.5 GB"].map(|text| parse_bytes(text).unwrap()),
+            [512, 64 << 10, 512 << 20, 3 << 29]
+        );
+        assert!(["", "0", "-1m", "big", "1q"].iter().all(|text| parse_bytes(text).is_err()));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     record::{Latency, Phase, PhaseKind},
-    resources::{IncidentKind, Observation, StageUsage, UsageSum},
+    resources::{Incident, IncidentKind, Observation, StageUsage, UsageSum},
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     schedule::slot_count,
     stage::{Judged, Judging, Stage},
@@ -82,6 +82,11 @@ impl Watch {
         self.baseline.as_ref()
     }
 
+    /// How long slots are scheduled for.
+    pub fn window(&self) -> Duration {
+        self.window
+    }
+
     /// Scheduling stopped at `window`, before the stage's planned end.
     pub fn left_at(&mut self, window: Duration) {
         self.window = self.window.min(window);
@@ -116,12 +121,14 @@ impl Watch {
             let rules = self.rules.metrics.iter().filter(|rule| rule.name == *name);
             self.judge_reading(name, rules.filter_map(|rule| metric_breach(rule, value)).collect());
         }
-        for incident in &observation.incidents {
-            if matches!(incident.kind, IncidentKind::Restart | IncidentKind::OomKill) {
-                self.breaches.push(Breach { signal: Signal::Restart, detail: incident.to_string() });
-            }
-        }
+        self.incidents(&observation.incidents);
         self.judge_pool();
+    }
+
+    pub fn incidents(&mut self, incidents: &[Incident]) {
+        let deaths =
+            incidents.iter().filter(|incident| matches!(incident.kind, IncidentKind::Restart | IncidentKind::OomKill));
+        self.breaches.extend(deaths.map(|incident| Breach { signal: Signal::Restart, detail: incident.to_string() }));
     }
 
     /// Whether the stage has failed, or been spoiled, so that more load would only do harm.

@@ -1,0 +1,116 @@
+//! Turns a profile, a plan's pacing and the user's options into the stages to run.
+
+use std::time::Duration;
+
+use loadline_core::{
+    record::{PhaseKind, Profile},
+    schedule::Load,
+    search::{self, Policy},
+    stage::{Judging, Stage},
+    units::Rate,
+};
+use loadline_plan::{Pacing, Scenario};
+
+use crate::{Options, OptionsError, Pace};
+
+const SMOKE_RATE: Rate = Rate::clamped(10.0);
+const CLOSED_LOOP_WORKERS: u32 = 64;
+const COOLDOWN: Duration = Duration::from_secs(5);
+const MIDPOINTS: u32 = 5;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Course {
+    pub route: Route,
+    pub cooldown: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Route {
+    /// Stages known in advance, with their names.
+    Fixed(Vec<(String, Stage)>),
+    Search(search::Settings),
+}
+
+impl Course {
+    pub fn plot(scenario: &Scenario, options: &Options, connection_cap: Option<u32>) -> Result<Self, OptionsError> {
+        let pacing = &scenario.pacing;
+        let (route, usual_cooldown) = match options.profile {
+            Profile::Discover => search_route(scenario, options)?,
+            _ => fixed_route(pacing, options, connection_cap)?,
+        };
+        Ok(Self { route, cooldown: pacing.cooldown.unwrap_or(usual_cooldown) })
+    }
+
+    /// The load of a course that has only one.
+    pub fn load(&self) -> Option<Load> {
+        match &self.route {
+            Route::Fixed(stages) => stages.last().map(|(_, stage)| stage.load),
+            Route::Search(_) => None,
+        }
+    }
+}
+
+/// Five seconds, or less after a stage so short that they would be most of the run.
+fn cooldown_after(stage: Duration) -> Duration {
+    COOLDOWN.min(stage / 12)
+}
+
+fn search_route(scenario: &Scenario, options: &Options) -> Result<(Route, Duration), OptionsError> {
+    if options.pace.is_some() {
+        return Err(OptionsError::RateInDiscovery);
+    }
+    if options.duration.is_some() {
+        return Err(OptionsError::DurationInDiscovery);
+    }
+    let pacing = &scenario.pacing;
+    let ceiling = options.max_rate.or(pacing.max_rate);
+    if options.start_rate.zip(ceiling).is_some_and(|(start, ceiling)| start > ceiling) {
+        return Err(OptionsError::StartAboveCeiling);
+    }
+    let stage = options.stage_duration.unwrap_or(pacing.stage_duration);
+    let weights = scenario.mix.weights().iter().copied().map(u64::from);
+    let settings = search::Settings {
+        policy: stage.map_or(Policy::Adaptive, |stage| Policy::Doubling { stage, midpoints: MIDPOINTS }),
+        start: options.start_rate.or(pacing.start_rate),
+        ceiling,
+        warmup: options.warmup.or(pacing.warmup),
+        observer_period: Duration::ZERO,
+        cycle: weights.clone().sum::<u64>().div_ceil(weights.min().unwrap_or(1).max(1)),
+    };
+    Ok((Route::Search(settings), stage.map_or(Duration::ZERO, cooldown_after)))
+}
+
+fn fixed_route(
+    pacing: &Pacing,
+    options: &Options,
+    connection_cap: Option<u32>,
+) -> Result<(Route, Duration), OptionsError> {
+    for (flag, rate) in [("--start-rate", options.start_rate), ("--max-rate", options.max_rate)] {
+        if rate.is_some() {
+            return Err(OptionsError::OnlyInDiscovery(flag));
+        }
+    }
+    let (usual_rate, usual_seconds, judging) = match options.profile {
+        Profile::Smoke => (pacing.start_rate.or(Some(SMOKE_RATE)), 5, Judging::Totals),
+        Profile::Soak => (pacing.rate, 30 * 60, Judging::Endurance),
+        _ => (pacing.rate, 10, Judging::Totals),
+    };
+    let load = match options.pace.or(usual_rate.map(Pace::Rate)).ok_or(OptionsError::NoRate(options.profile.name()))? {
+        Pace::Rate(rate) => Load::Open(rate),
+        Pace::Max if options.arrivals.is_some() => {
+            return Err(OptionsError::ClosedLoop("drop --arrivals, or give --rate N"));
+        }
+        Pace::Max => Load::Closed { workers: connection_cap.unwrap_or(CLOSED_LOOP_WORKERS) },
+    };
+    let asked = match (options.duration, options.stage_duration.flatten()) {
+        (Some(_), Some(_)) => return Err(OptionsError::TwoDurations),
+        (duration, stage) => duration.or(stage),
+    };
+    let duration = asked.or(pacing.duration).unwrap_or(Duration::from_secs(usual_seconds));
+
+    let warmup = options.warmup.or(pacing.warmup).filter(|warmup| !warmup.is_zero());
+    let warmup = warmup.map(|warmup| Stage::new(PhaseKind::Warmup, load, warmup, Judging::Totals));
+    let stages = warmup.into_iter().chain([Stage::new(PhaseKind::Stage, load, duration, judging)]);
+    let cooldown = if options.profile == Profile::Soak { cooldown_after(duration) } else { Duration::ZERO };
+    Ok((Route::Fixed(stages.map(|stage| (stage.kind.name().to_owned(), stage)).collect()), cooldown))
+}

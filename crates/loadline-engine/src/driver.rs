@@ -1,0 +1,175 @@
+//! The one stage driver: offers a stage's load, feeds ticks and readings to the judge, and records the result.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use loadline_core::{
+    judge::{Baseline, Sampler, Watch},
+    record::{Phase, PhaseKind, Report},
+    resources::{Incident, Observation},
+    stage::{Judged, Stage},
+    tally::Tally,
+};
+use loadline_load::{Failure, Generator};
+use loadline_observe::{Observers, own_cpu_time};
+use tokio::time::{sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Event, Listener};
+
+/// After an interruption, requests in flight get this long to end.
+const GRACE: Duration = Duration::from_millis(500);
+/// A target that has not answered at all by now is said to be silent.
+const SILENCE: Duration = Duration::from_secs(3);
+/// A target that has accepted no connection by now is down, and the stage is not run to its end.
+const DOWN: Duration = Duration::from_secs(5);
+
+pub struct Driver {
+    pub generator: Generator,
+    pub observers: Observers,
+    pub report: Report,
+    pub interrupt: CancellationToken,
+    pub baseline: Option<Baseline>,
+    /// The generator's CPU time in measured stages.
+    pub cpu: Duration,
+    /// One of the latest failures.
+    pub failure: Option<Failure>,
+    pub has_warned: bool,
+}
+
+impl Driver {
+    /// Whether the run must end: the user has interrupted it, or something has happened that voids it.
+    pub fn must_stop(&self) -> bool {
+        self.interrupt.is_cancelled() || !self.report.incidents.is_empty()
+    }
+
+    pub async fn stage(&mut self, name: &str, stage: &Stage, listener: Listener<'_>) -> Judged {
+        listener(Event::StageBegan { name, stage });
+        if !stage.pause.is_zero() {
+            self.interrupt.run_until_cancelled(sleep(stage.pause)).await;
+        }
+        let mut watch = Watch::new(stage, &self.report.rules, self.baseline.as_ref());
+        let incidents = self.observers.begin_stage().await;
+        watch.incidents(&incidents);
+        self.note(incidents, listener);
+
+        let cpu_before = own_cpu_time();
+        let start = self.generator.begin(stage.load, stage.duration);
+        let started_at = Timestamp::now() + start.saturating_duration_since(Instant::now());
+        let interval = self.report.settings.interval;
+        let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);
+        let (mut interval_end, mut has_left, mut abandon_at) = (interval, false, None);
+        loop {
+            let progress = tokio::select! {
+                progress = self.generator.next() => Some(progress),
+                () = self.interrupt.cancelled(), if abandon_at.is_none() => {
+                    abandon_at = Some(tokio::time::Instant::now() + GRACE);
+                    None
+                }
+                () = sleep_until(abandon_at.unwrap_or(start.into())), if abandon_at.is_some() => {
+                    self.generator.abandon();
+                    abandon_at = abandon_at.map(|at| at + 100 * GRACE);
+                    None
+                }
+            };
+            if let Some(progress) = progress {
+                let elapsed = progress.tick.elapsed;
+                watch.tick(&progress.tick);
+                sampler.tick(&progress.tick);
+                listener(Event::Tick { elapsed, requests: watch.total().requests, in_flight: progress.tick.in_flight });
+                self.failure = progress.failure.or(self.failure.take());
+                self.warn_early(watch.total(), elapsed, progress.is_last, listener);
+
+                // The last moments of a stage join the interval before them, rather than make a sliver of their own.
+                let near_end = elapsed.abs_diff(watch.window()) < interval / 2;
+                if progress.is_last || (elapsed >= interval_end && !near_end) {
+                    interval_end = interval * (elapsed.div_duration_f64(interval).round() as u32 + 1);
+                    let observation = self.observe(listener).await;
+                    watch.end_interval(&observation);
+                    if let Some(mut sample) = sampler.end_interval(&observation, progress.is_last) {
+                        sample.observer_health = self.observers.health();
+                        listener(Event::Sampled(&sample));
+                        self.report.samples.extend(stage.kind.is_measured().then_some(sample));
+                    }
+                }
+                if progress.is_last {
+                    break;
+                }
+            }
+            let is_down = start.elapsed() >= DOWN && never_connected(watch.total());
+            if !has_left && (self.interrupt.is_cancelled() || watch.should_leave() || is_down) {
+                has_left = true;
+                self.generator.leave();
+                watch.left_at(start.elapsed());
+            }
+        }
+
+        if stage.kind.is_measured() {
+            self.cpu += own_cpu_time().saturating_sub(cpu_before);
+        }
+        self.baseline = watch.baseline().cloned();
+        let mut judged = watch.finish(name, started_at);
+        if abandon_at.is_some() {
+            (judged.phase.stable, judged.phase.reason) = (false, Some("interrupted".to_owned()));
+        }
+        if !judged.phase.stable {
+            self.generator.shed();
+        }
+        self.report.phases.push(judged.phase.clone());
+        judged
+    }
+
+    /// No load, but the observers stay on: a target may still be killed for the memory that the load left it with.
+    pub async fn cool_down(&mut self, duration: Duration, listener: Listener<'_>) {
+        let (started_at, start) = (Timestamp::now(), Instant::now());
+        self.interrupt.run_until_cancelled(sleep(duration)).await;
+        self.observe(listener).await;
+        self.report.phases.push(Phase {
+            name: PhaseKind::Cooldown.name().to_owned(),
+            kind: PhaseKind::Cooldown,
+            started_at,
+            ended_at: started_at + start.elapsed(),
+            planned_seconds: duration.as_secs_f64(),
+            window_seconds: start.elapsed().as_secs_f64(),
+            stable: true,
+            ..Phase::default()
+        });
+    }
+
+    async fn observe(&mut self, listener: Listener<'_>) -> Observation {
+        let observation = self.observers.observe().await;
+        listener(Event::Observed(&observation.components));
+        self.note(observation.incidents.clone(), listener);
+        observation
+    }
+
+    fn note(&mut self, incidents: Vec<Incident>, listener: Listener<'_>) {
+        for incident in incidents {
+            listener(Event::Notice(&incident.to_string()));
+            self.report.incidents.push(incident);
+        }
+    }
+
+    /// Says once, and early, that the target is not working at all.
+    fn warn_early(&mut self, total: &Tally, elapsed: Duration, is_last: bool, listener: Listener<'_>) {
+        let failures = total.unexpected_failures();
+        let notice = match &self.failure {
+            _ if self.has_warned => return,
+            _ if total.requests.outcomes() > failures => None,
+            Some(failure) if failures > 0 && (is_last || elapsed >= Duration::from_secs(1)) => {
+                Some(format!("every request so far has failed: {failure}"))
+            }
+            None if elapsed >= SILENCE => Some("the target has not answered any request yet".to_owned()),
+            _ => return,
+        };
+        self.has_warned = true;
+        notice.inspect(|notice| listener(Event::Notice(notice)));
+    }
+}
+
+fn never_connected(total: &Tally) -> bool {
+    let unreachable = ["connection_refused", "connect", "dns", "tls"];
+    total.requests.succeeded == 0
+        && total.unexpected_failures() > 0
+        && total.errors.keys().all(|class| unreachable.contains(&class.as_str()))
+}

@@ -1,0 +1,12 @@
+//! Runs a scenario: one stage driver under every profile. It draws nothing and writes no file; it emits events.
+
+mod course;
+mod driver;
+mod event;
+mod options;
+mod run;
+mod watching;
+
+pub use event::{Event, Listener};
+pub use options::{Options, OptionsError, Pace};
+pub use run::{Finished, Run, SetupError};

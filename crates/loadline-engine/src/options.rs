@@ -1,0 +1,65 @@
+//! What the user asks of a run, beyond its plan.
+
+use std::{str::FromStr, time::Duration};
+
+use loadline_core::{
+    record::Profile,
+    schedule::Arrivals,
+    units::{Rate, UnitError},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Pace {
+    Rate(Rate),
+    /// A closed loop.
+    Max,
+}
+
+impl FromStr for Pace {
+    type Err = UnitError;
+
+    fn from_str(text: &str) -> Result<Self, UnitError> {
+        if text == "max" { Ok(Self::Max) } else { text.parse().map(Self::Rate) }
+    }
+}
+
+/// Whatever is set here overrides the plan.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub profile: Profile,
+    pub pace: Option<Pace>,
+    pub duration: Option<Duration>,
+    pub start_rate: Option<Rate>,
+    pub max_rate: Option<Rate>,
+    /// `Some(None)` asks for adaptive stages although the plan fixes their length.
+    pub stage_duration: Option<Option<Duration>>,
+    pub warmup: Option<Duration>,
+    pub arrivals: Option<Arrivals>,
+    pub seed: u64,
+    pub threads: Option<u32>,
+    /// The target's process, when it should not be looked for.
+    pub pid: Option<u32>,
+    pub instance_label: Option<String>,
+    pub comparable: bool,
+    pub git_revision: Option<String>,
+    /// Already redacted.
+    pub command: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OptionsError {
+    #[error("the {0} profile needs a rate; add --rate N (for a soak, the safe capacity that `discover` found)")]
+    NoRate(&'static str),
+    #[error("--rate does not apply to a discovery, which chooses its rates; use --start-rate or --max-rate")]
+    RateInDiscovery,
+    #[error("--duration does not apply to a discovery, which ends when it has an answer; use --stage-duration")]
+    DurationInDiscovery,
+    #[error("{0} applies only to a discovery; use `loadline discover`, or --rate for a fixed rate")]
+    OnlyInDiscovery(&'static str),
+    #[error("--duration and --stage-duration both set the length of this run; keep one")]
+    TwoDurations,
+    #[error("--start-rate is above --max-rate; lower the first or raise the second")]
+    StartAboveCeiling,
+    #[error("--rate max is a closed loop, which is judged on errors alone; {0}")]
+    ClosedLoop(&'static str),
+}

@@ -1,0 +1,244 @@
+//! One run of one scenario, from its checks before any load to its concluded report.
+
+use std::{num::NonZero, sync::Arc, thread, time::Duration};
+
+use jiff::Timestamp;
+use loadline_core::{
+    conclude::{Ending, conclude, fixed_finding},
+    judge::Baseline,
+    record::{GeneratorRecord, Mode, Phase, Report, SCHEMA_VERSION, Settings},
+    resources::Role,
+    schedule::Load,
+    search::{Finding, Policy, Search, Step},
+    tally::{Tally, Timing},
+    units::{Percentile, to_millis},
+};
+use loadline_load::{Failure, Generator, GeneratorSettings, Network, NetworkError, Reach, StartError};
+use loadline_observe::{ObserveError, Observers, machine};
+use loadline_plan::{Plan, Scenario};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Event, Listener, Options, OptionsError,
+    course::{Course, Route},
+    driver::Driver,
+    watching,
+};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Nothing has been sent when any of these is raised.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Options(#[from] OptionsError),
+    #[error(transparent)]
+    Network(#[from] NetworkError),
+    #[error(transparent)]
+    Observer(#[from] ObserveError),
+    #[error(transparent)]
+    Generator(#[from] StartError),
+}
+
+impl SetupError {
+    /// Whether the user's words are at fault, rather than the machine.
+    pub fn is_configuration(&self) -> bool {
+        match self {
+            Self::Options(_) | Self::Network(_) => true,
+            Self::Observer(error) => !matches!(error, ObserveError::Failed { .. } | ObserveError::Io(_)),
+            Self::Generator(_) => false,
+        }
+    }
+}
+
+pub struct Run {
+    course: Course,
+    network: Arc<Network>,
+    driver: Driver,
+}
+
+pub struct Finished {
+    pub report: Report,
+    /// A recent failure with its cause in full, which may quote the target and so is not in the report.
+    pub failure: Option<Failure>,
+}
+
+impl Run {
+    /// Checks everything that can be checked without sending, and starts the load threads and the observers.
+    pub async fn prepare(
+        plan: &Plan,
+        scenario: &Scenario,
+        options: &Options,
+        interrupt: CancellationToken,
+    ) -> Result<Self, SetupError> {
+        let mut course = Course::plot(scenario, options, plan.connections.cap)?;
+        let network = Arc::new(Network::new(plan.connections.clone(), Reach::Private));
+        let mut origins = Vec::new();
+        for url in scenario.urls() {
+            origins.push(network.vet(&url).await?);
+        }
+
+        let watching = watching::choose(&origins, options.pid);
+        let mut observers = Observers::start(watching.sources).await?;
+        if let Route::Search(settings) = &mut course.route {
+            settings.observer_period = observers.slowest_period();
+        }
+        let cores = thread::available_parallelism().map_or(1, NonZero::get) as u32;
+        let settings = GeneratorSettings {
+            threads: options.threads.unwrap_or(cores),
+            timeout: plan.timeout,
+            arrivals: options.arrivals.or(scenario.pacing.arrivals).unwrap_or_default(),
+            seed: options.seed,
+        };
+        let generator = Generator::start(Arc::new(scenario.clone()), network.clone(), &settings).await?;
+
+        let co_located = origins.iter().any(|addresses| watching::is_local(addresses));
+        let mut report = blank_report(plan, scenario, options, &course, co_located);
+        report.notes = watching.notes;
+        report.settings.arrivals = settings.arrivals;
+        report.settings.threads = generator.threads();
+        report.settings.observers = observers.describe();
+        let first = observers.observe().await;
+        report.incidents = first.incidents;
+        let mut hosts = first.components.values().filter(|usage| usage.role == Role::Host);
+        if hosts.any(|host| {
+            host.memory_utilization().zip(report.rules.host_memory).is_some_and(|(used, limit)| used > limit.get())
+        }) {
+            report.rules.host_memory = None;
+            report.notes.push("The host's memory was over its limit before the run, so it gated nothing.".to_owned());
+        }
+        let driver = Driver {
+            generator,
+            observers,
+            report,
+            interrupt,
+            baseline: None,
+            cpu: Duration::ZERO,
+            failure: None,
+            has_warned: false,
+        };
+        Ok(Self { course, network, driver })
+    }
+
+    /// The report so far. Before the run it has the settings, the name and the start time.
+    pub fn report(&self) -> &Report {
+        &self.driver.report
+    }
+
+    pub async fn execute(mut self, listener: Listener<'_>) -> Finished {
+        listener(Event::Started(&self.driver.report));
+        let finding = match self.course.route.clone() {
+            Route::Fixed(stages) => {
+                for (name, stage) in &stages {
+                    if self.driver.must_stop() {
+                        break;
+                    }
+                    self.driver.stage(name, stage, listener).await;
+                    self.checkpoint(&fixed_finding(&self.driver.report.phases), listener);
+                }
+                fixed_finding(&self.driver.report.phases)
+            }
+            Route::Search(settings) => self.search(Search::new(settings), listener).await,
+        };
+        if !self.course.cooldown.is_zero() && !self.driver.must_stop() && finding.stable.is_some() {
+            self.driver.cool_down(self.course.cooldown, listener).await;
+        }
+        let interrupted = self.driver.interrupt.is_cancelled();
+        self.conclude(&finding, if interrupted { Ending::Interrupted } else { Ending::Finished });
+        self.driver.generator.stop().await;
+        Finished { report: self.driver.report, failure: self.driver.failure }
+    }
+
+    async fn search(&mut self, mut search: Search, listener: Listener<'_>) -> Finding {
+        while !self.driver.must_stop() {
+            let stage = match search.next_step() {
+                Step::Run(stage) => stage,
+                Step::Done(finding) => return finding,
+            };
+            let judged = self.driver.stage(stage.kind.name(), &stage, listener).await;
+            if !self.driver.interrupt.is_cancelled() {
+                Baseline::learn(&mut self.driver.baseline, &judged.phase);
+                search.record(&judged);
+            }
+            self.checkpoint(&search.finding(), listener);
+        }
+        search.finding()
+    }
+
+    fn checkpoint(&mut self, finding: &Finding, listener: Listener<'_>) {
+        self.conclude(finding, Ending::Unfinished);
+        listener(Event::StageEnded(&self.driver.report));
+    }
+
+    fn conclude(&mut self, finding: &Finding, ending: Ending) {
+        let Driver { report, baseline, cpu, .. } = &mut self.driver;
+        report.finished_at = Timestamp::now();
+        report.baseline_p95_ms = baseline.as_ref().map(|baseline| to_millis(baseline.p95()));
+        report.settings.addresses = self.network.addresses().iter().map(ToString::to_string).collect();
+        report.settings.protocols = self.network.protocols().into_iter().map(str::to_owned).collect();
+        conclude(report, finding, ending);
+
+        let total: Tally = report.measured_phases().map(Phase::total).collect::<Vec<_>>().iter().sum();
+        let lateness = |percentile| total.timing_at(Timing::Lateness, percentile).map(to_millis);
+        report.generators = vec![GeneratorRecord {
+            name: "local".to_owned(),
+            threads: report.settings.threads,
+            requests: report.requests,
+            lateness_p50_ms: lateness(Percentile::P50),
+            lateness_p99_ms: lateness(Percentile::P99),
+            lateness_max_ms: lateness(Percentile::MAX),
+            cpu_seconds: Some(cpu.as_secs_f64()),
+        }];
+    }
+}
+
+fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Course, co_located: bool) -> Report {
+    let (started_at, machine) = (Timestamp::now(), machine());
+    let is_closed = matches!(course.load(), Some(Load::Closed { .. }));
+    let names = scenario.operations.iter().map(|operation| operation.name.clone());
+    let mut settings = Settings {
+        command: options.command.clone(),
+        origins: scenario.urls().iter().map(|url| url.origin().ascii_serialization()).collect(),
+        co_located,
+        mix: names.zip(scenario.mix.weights().iter().copied()).collect(),
+        seed: options.seed,
+        connections: plan.connections.cap,
+        timeout: plan.timeout,
+        interval: scenario.pacing.interval.unwrap_or(INTERVAL),
+        rate: course.load().and_then(Load::rate),
+        ..Settings::default()
+    };
+    let stage_duration = match &course.route {
+        Route::Fixed(stages) => stages.last().map(|(_, stage)| stage.duration),
+        Route::Search(search) => {
+            (settings.start_rate, settings.max_rate) = (search.start, search.ceiling);
+            match search.policy {
+                Policy::Adaptive => None,
+                Policy::Doubling { stage, .. } => Some(stage),
+            }
+        }
+    };
+    settings.stage_duration_ms = stage_duration.map(to_millis);
+    let instance_label =
+        options.instance_label.clone().unwrap_or_else(|| if co_located { "co-located" } else { "remote" }.to_owned());
+    Report {
+        schema_version: SCHEMA_VERSION.to_owned(),
+        loadline_version: env!("CARGO_PKG_VERSION").to_owned(),
+        run_id: started_at.as_nanosecond().to_string(),
+        suite: plan.name.clone(),
+        scenario: scenario.name.clone(),
+        mode: if is_closed { Mode::Closed } else { Mode::Open },
+        profile: options.profile,
+        comparable: options.comparable && instance_label != "co-located",
+        instance_label,
+        started_at,
+        finished_at: started_at,
+        git_revision: options.git_revision.clone(),
+        detected_cpus: machine.cpus,
+        detected_memory_bytes: machine.memory_bytes,
+        sizing: scenario.sizing && !is_closed,
+        settings,
+        rules: if is_closed { scenario.rules.errors_only() } else { scenario.rules.clone() },
+        ..Report::default()
+    }
+}

@@ -1,0 +1,93 @@
+//! The one place where verdicts and errors become exit codes.
+
+use std::{fmt::Display, process::ExitCode};
+
+use loadline_core::record::Verdict;
+use loadline_engine::SetupError;
+use loadline_plan::PlanError;
+use loadline_report::ReportError;
+
+use crate::output;
+
+pub const HELP: &str = "Exit codes:
+  0    Finished, valid and within its rules
+  1    Set-up, process-control or output failure
+  2    Bad or unsafe configuration; nothing was sent
+  4    The target missed a gate, or no rate was stable
+  5    The measurement is invalid or inconclusive
+  130  Interrupted; the report is written";
+
+/// In rising order of precedence, so that `max` picks the one that applies when several do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done,
+    GateMissed,
+    Invalid,
+    SetupFailed,
+    BadConfiguration,
+    Interrupted,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Done => 0,
+            Exit::SetupFailed => 1,
+            Exit::BadConfiguration => 2,
+            Exit::GateMissed => 4,
+            Exit::Invalid => 5,
+            Exit::Interrupted => 130,
+        })
+    }
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Passed => Self::Done,
+            Verdict::Failed => Self::GateMissed,
+            Verdict::Invalid => Self::Invalid,
+            Verdict::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+/// A failure of Loadline or its configuration. A failing target is a result, and never one of these.
+#[derive(Debug)]
+pub struct Fatal {
+    exit: Exit,
+    message: String,
+}
+
+impl Fatal {
+    pub fn configuration(error: impl Display) -> Self {
+        Self { exit: Exit::BadConfiguration, message: error.to_string() }
+    }
+
+    pub fn setup(error: impl Display) -> Self {
+        Self { exit: Exit::SetupFailed, message: error.to_string() }
+    }
+
+    pub fn report(self) -> Exit {
+        output::progress(format_args!("error: {}", self.message));
+        self.exit
+    }
+}
+
+impl From<PlanError> for Fatal {
+    fn from(error: PlanError) -> Self {
+        Self::configuration(error)
+    }
+}
+
+impl From<SetupError> for Fatal {
+    fn from(error: SetupError) -> Self {
+        if error.is_configuration() { Self::configuration(error) } else { Self::setup(error) }
+    }
+}
+
+impl From<ReportError> for Fatal {
+    fn from(error: ReportError) -> Self {
+        Self::setup(error)
+    }
+}

@@ -1,0 +1,70 @@
+//! The `loadline` command: arguments, terminal views and exit codes.
+
+mod demo;
+mod exit;
+mod output;
+mod probe;
+mod run;
+mod signals;
+mod target;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use exit::{Exit, Fatal};
+use loadline_core::record::Profile;
+
+/// Finds how much load a service can safely carry, and what gives out first.
+#[derive(Debug, Parser)]
+#[command(name = "loadline", version, max_term_width = 120, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Discover the capacity of a built-in server, and print the truth beside the finding
+    Demo(demo::DemoArgs),
+    /// Send each operation once, and show the exchange, its timings and its checks
+    Probe(probe::ProbeArgs),
+    /// Run a smoke test, a fixed rate, a discovery or a soak
+    #[command(
+        after_help = "Examples:\n  loadline run http://localhost:8080/ --rate 200 --duration 30s --slo p95=50ms\n  \
+                            loadline run http://localhost:8080/ --rate max --connections 64"
+    )]
+    Run {
+        /// What to run [default: fixed with --rate, else smoke]
+        #[arg(long, value_parser = run::profile_parser())]
+        profile: Option<Profile>,
+        #[command(flatten)]
+        args: run::RunArgs,
+    },
+    /// Find the safe capacity and what gives out first
+    #[command(after_help = "Examples:\n  loadline discover http://localhost:8080/\n  \
+                            loadline discover http://localhost:8080/orders -d @order.json --slo p95=200ms,errors=1%")]
+    Discover(run::RunArgs),
+    /// Run a built-in target or helper
+    #[command(subcommand)]
+    Serve(loadline_lab::Role),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Demo(args) => block_on(demo::demo(args)),
+        Command::Probe(args) => block_on(probe::probe(args)),
+        Command::Run { profile, args } => block_on(run::run(profile, args)),
+        Command::Discover(args) => block_on(run::run(Some(Profile::Discover), args)),
+        Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::setup),
+    };
+    outcome.unwrap_or_else(Fatal::report).into()
+}
+
+fn block_on(command: impl Future<Output = Result<Exit, Fatal>>) -> Result<Exit, Fatal> {
+    let runtime = loadline_load::local_runtime().map_err(Fatal::setup)?;
+    let outcome = runtime.block_on(command);
+    // A name lookup cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

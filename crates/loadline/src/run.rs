@@ -1,0 +1,223 @@
+//! `loadline run` and `loadline discover`.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::{
+    builder::{PossibleValuesParser, TypedValueParser},
+    value_parser,
+};
+use loadline_core::{
+    record::{Profile, Report},
+    rules::Slo,
+    schedule::Arrivals,
+    tally::MOST_IN_FLIGHT,
+    units::{Rate, UnitError, parse_duration, parse_positive_duration},
+};
+use loadline_engine::{Event, Finished, Options, OptionsError, Pace, Run};
+use loadline_plan::{Plan, Scenario, redact_command};
+use loadline_report::{Answer, RunDirectory};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    exit::{Exit, Fatal},
+    output, signals,
+    target::TargetArgs,
+    view::View,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Load")]
+pub struct LoadArgs {
+    /// Operations per second, such as 200 or 0.5; or `max` for a closed loop
+    #[arg(long, value_name = "N|max", allow_negative_numbers = true)]
+    rate: Option<Pace>,
+    /// How long to send [default: 5s for smoke, 10s for fixed, 30m for soak]
+    #[arg(long, value_parser = parse_positive_duration)]
+    duration: Option<Duration>,
+    /// The objective, such as p95=200ms,errors=1% [default: errors=1%, and p95 within 2 × its low-load value]
+    #[arg(long, value_name = "LIMITS")]
+    slo: Option<Slo>,
+    /// The first rate of a discovery [default: 20, or less for a slow target]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    start_rate: Option<Rate>,
+    /// The highest rate that a discovery tries [default: none]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_rate: Option<Rate>,
+    /// One length for every stage of a discovery, or `auto` to fit each to its question [default: auto]
+    #[arg(long, value_name = "DURATION|auto", value_parser = parse_stage_length)]
+    stage_duration: Option<StageLength>,
+    /// Send this long before measuring [default: none, except in a discovery]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    warmup: Option<Duration>,
+    /// Evenly spaced requests, or random ones as from independent users [default: even]
+    #[arg(long, value_parser = one_of(&[Arrivals::Even, Arrivals::Poisson], Arrivals::name))]
+    arrivals: Option<Arrivals>,
+    /// The seed of everything random [default: a new one, which the report records]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The most connections to open [default: no cap; 64 with --rate max]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_IN_FLIGHT as i64))]
+    connections: Option<u32>,
+    /// Load threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
+    threads: Option<u32>,
+    /// Observe this process and its children [default: the one that listens on a loopback URL]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    pid: Option<u32>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Where each run gets a new directory
+    #[arg(long, value_name = "DIR", default_value = "loadline-results")]
+    pub output: PathBuf,
+    /// Print the report, and nothing else, on standard output
+    #[arg(long)]
+    pub json: bool,
+    /// A name for the machine or configuration under test [default: co-located, or remote]
+    #[arg(long, value_name = "LABEL")]
+    instance_label: Option<String>,
+    /// Mark the run as fit for sizing decisions; needs an --instance-label other than co-located
+    #[arg(long)]
+    comparable: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct StageLength(Option<Duration>);
+
+fn parse_stage_length(text: &str) -> Result<StageLength, UnitError> {
+    if text == "auto" { Ok(StageLength(None)) } else { parse_positive_duration(text).map(Some).map(StageLength) }
+}
+
+/// Parses one of `values` by name. The core's enums know nothing of clap.
+fn one_of<T: Copy + Send + Sync>(
+    values: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(values.iter().copied().map(name)).try_map(move |chosen| {
+        values.iter().copied().find(|value| name(*value) == chosen).ok_or("not one of the choices")
+    })
+}
+
+pub fn profile_parser() -> impl TypedValueParser<Value = Profile> {
+    one_of(&[Profile::Smoke, Profile::Fixed, Profile::Discover, Profile::Soak], Profile::name)
+}
+
+impl LoadArgs {
+    fn apply(&self, plan: &mut Plan) -> Result<(), Fatal> {
+        plan.connections.cap = self.connections.or(plan.connections.cap);
+        let Some(slo) = &self.slo else { return Ok(()) };
+        if self.rate == Some(Pace::Max) && !slo.latency.is_empty() {
+            return Err(Fatal::configuration(OptionsError::ClosedLoop("give --rate N to test the latency in --slo")));
+        }
+        for scenario in &mut plan.scenarios {
+            scenario.rules = scenario.rules.clone().with_slo(slo);
+        }
+        Ok(())
+    }
+
+    pub fn options(&self, profile: Option<Profile>, output: &OutputArgs) -> Options {
+        let words: Vec<_> = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+        Options {
+            profile: profile.unwrap_or(if self.rate.is_some() { Profile::Fixed } else { Profile::Smoke }),
+            pace: self.rate,
+            duration: self.duration,
+            start_rate: self.start_rate,
+            max_rate: self.max_rate,
+            stage_duration: self.stage_duration.map(|length| length.0),
+            warmup: self.warmup,
+            arrivals: self.arrivals,
+            seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+            threads: self.threads,
+            pid: self.pid,
+            instance_label: output.instance_label.clone(),
+            comparable: output.comparable,
+            git_revision: env::var("LOADLINE_GIT_REVISION").ok().filter(|revision| !revision.is_empty()),
+            command: redact_command(&[vec!["loadline".to_owned()], words].concat()),
+        }
+    }
+}
+
+pub async fn run(profile: Option<Profile>, args: RunArgs) -> Result<Exit, Fatal> {
+    let mut plan = args.target.plan()?;
+    args.load.apply(&mut plan)?;
+    let options = args.load.options(profile, &args.output);
+    let interrupt = signals::interruption()?;
+    let mut exit = Exit::Done;
+    for scenario in &plan.scenarios {
+        let saved = measure(&plan, scenario, &options, &args.output.output, &interrupt).await?;
+        saved.print(&saved.answer, args.output.json)?;
+        exit = exit.max(saved.exit);
+    }
+    Ok(exit)
+}
+
+/// A finished run, on disk.
+pub struct Saved {
+    pub report: Report,
+    pub answer: Answer,
+    pub directory: PathBuf,
+    pub exit: Exit,
+}
+
+impl Saved {
+    pub fn print(&self, answer: &Answer, json: bool) -> Result<(), Fatal> {
+        let place = format!("Report: {}", self.directory.display());
+        if json {
+            output::progress(place);
+            output::print(loadline_report::to_json(&self.report))
+        } else {
+            output::print(format_args!("{}\n{place}\n", output::answer(answer)))
+        }
+    }
+}
+
+/// Runs one scenario under a live view, saving its report after every stage.
+pub async fn measure(
+    plan: &Plan,
+    scenario: &Scenario,
+    options: &Options,
+    output: &Path,
+    interrupt: &CancellationToken,
+) -> Result<Saved, Fatal> {
+    let run = Run::prepare(plan, scenario, options, interrupt.clone()).await?;
+    // Before any load, so that a run is never wasted on a place that cannot be written.
+    let directory = RunDirectory::create(output, run.report())?;
+    let mut view = View::new();
+    let mut listener = |event: Event<'_>| {
+        view.show(event);
+        if let Event::StageEnded(report) = event
+            && let Err(error) = directory.checkpoint(report)
+        {
+            view.show(Event::Notice(&error.to_string()));
+        }
+    };
+    let Finished { report, failure } = run.execute(&mut listener).await;
+    drop(view);
+
+    // The answer is still worth printing when the disk has filled up.
+    let saving = directory.save(&report).map_or_else(|error| Fatal::from(error).report(), |()| Exit::Done);
+    let mut answer = loadline_report::answer(&report);
+    if let Some(failure) =
+        failure.filter(|failure| failure.to_string() != failure.name() && report.last_stable_rate == 0.0)
+    {
+        answer.row("Last failure", &failure.to_string());
+    }
+    let exit = saving.max(report.verdict.into());
+    Ok(Saved { report, answer, directory: directory.path().to_owned(), exit })
+}

@@ -1,0 +1,35 @@
+//! What to send to: the arguments that `probe`, `run` and `discover` share, and the plan that they build.
+
+use std::time::Duration;
+
+use loadline_core::units::{parse_bytes, parse_positive_duration};
+use loadline_plan::{Plan, RequestFlags};
+
+use crate::exit::Fatal;
+
+#[derive(Debug, Default, clap::Args)]
+pub struct TargetArgs {
+    /// A URL
+    pub target: String,
+    /// Give up on a request this long after it was due [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
+    pub timeout: Option<Duration>,
+    /// Cut a response, as sent or as decompressed, at this size [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    pub max_body: Option<u64>,
+    /// Allow addresses that are neither loopback nor private
+    #[arg(long)]
+    pub allow_non_local: bool,
+    #[command(flatten)]
+    pub request: RequestFlags,
+}
+
+impl TargetArgs {
+    pub fn plan(&self) -> Result<Plan, Fatal> {
+        let mut plan = Plan::from_url(&self.target, &self.request)?;
+        plan.timeout = self.timeout.unwrap_or(plan.timeout);
+        plan.connections.max_body = self.max_body.or(plan.connections.max_body);
+        plan.connections.allow_non_local = self.allow_non_local;
+        Ok(plan)
+    }
+}

@@ -1,0 +1,174 @@
+//! The live view: the stage and its progress, sparklines, a row for each component, and the stages so far.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use loadline_core::{
+    resources::Usage,
+    tally::Requests,
+    units::{show_bytes, show_count, show_number, show_percent},
+};
+use loadline_engine::Event;
+use ratatui::{
+    Frame,
+    layout::{Constraint, Layout, Rect},
+    style::{Color, Style, Stylize},
+    text::Line,
+    widgets::{Block, BorderType, LineGauge, Paragraph, Row, Sparkline, Table},
+};
+
+use super::lines::{offered, p95};
+
+/// Wider than any sparkline.
+const HISTORY: usize = 300;
+
+#[derive(Debug, Default)]
+pub struct Dashboard {
+    /// The header, then a line for each finished stage and each notice.
+    log: Vec<(String, Color)>,
+    stage: String,
+    planned: Duration,
+    elapsed: Duration,
+    requests: Requests,
+    in_flight: u64,
+    /// Throughput and p95 in milliseconds, newest last.
+    history: VecDeque<(f64, Option<f64>)>,
+    components: BTreeMap<String, Usage>,
+}
+
+impl Dashboard {
+    /// `line` is the event as the plain log words it.
+    pub fn update(&mut self, event: Event<'_>, line: Option<String>) {
+        let mut log = |color| self.log.extend(line.clone().map(|line| (line, color)));
+        match event {
+            Event::Started(_) => log(Color::Reset),
+            Event::Notice(_) => log(Color::Red),
+            Event::StageEnded(report) => {
+                log(if report.phases.last().is_some_and(|phase| phase.stable) { Color::Reset } else { Color::Yellow })
+            }
+            Event::StageBegan { name, stage } => {
+                self.stage = format!("{name} at {}", offered(stage.load.rate()));
+                (self.planned, self.elapsed, self.requests) = (stage.duration, Duration::ZERO, Requests::default());
+            }
+            Event::Tick { elapsed, requests, in_flight } => {
+                (self.elapsed, self.requests, self.in_flight) = (elapsed, requests, in_flight)
+            }
+            Event::Observed(components) => self.components.extend(components.clone()),
+            Event::Sampled(sample) => {
+                self.history.push_back((sample.achieved_rate, sample.latency.p95_ms));
+                self.history.drain(..self.history.len().saturating_sub(HISTORY));
+            }
+        }
+    }
+
+    pub fn log(&self) -> impl Iterator<Item = &str> {
+        self.log.iter().map(|(line, _)| line.as_str())
+    }
+
+    pub fn draw(&self, frame: &mut Frame<'_>) {
+        let heights = [2, 1, 2, 6, self.components.len() as u16 + 2].map(Constraint::Length);
+        let [header, gauge, counts, charts, components, log] =
+            Layout::vertical(heights.into_iter().chain([Constraint::Fill(1)])).horizontal_margin(1).areas(frame.area());
+
+        frame.render_widget(Line::from(self.log().next().unwrap_or_default()).bold(), header);
+        let done = self.elapsed.min(self.planned);
+        let draining = if self.elapsed > self.planned { ", draining" } else { "" };
+        let label =
+            format!("{}  {:.0} of {:.0} s{draining} ", self.stage, done.as_secs_f64(), self.planned.as_secs_f64());
+        let ratio = if self.planned.is_zero() { 0.0 } else { done.div_duration_f64(self.planned) };
+        frame.render_widget(
+            LineGauge::default().ratio(ratio).label(label).filled_symbol("━").filled_style(Color::Cyan),
+            gauge,
+        );
+        let Requests { succeeded, failed, missed, .. } = self.requests;
+        let [succeeded, failed, missed, in_flight] = [succeeded, failed, missed, self.in_flight].map(show_count);
+        frame.render_widget(
+            format!("{succeeded} succeeded, {failed} failed, {missed} missed, {in_flight} in flight"),
+            counts,
+        );
+
+        let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).areas(charts);
+        let latest = self.history.back();
+        let throughput = latest.map(|(rate, _)| format!("{}/s ", show_number(*rate))).unwrap_or_default();
+        let latency = latest.map(|(_, millis)| p95(*millis) + " ").unwrap_or_default();
+        self.sparkline(frame, left, format!(" Throughput {throughput}"), Color::Cyan, |(rate, _)| Some(rate));
+        self.sparkline(frame, right, format!(" Latency p95 {latency}"), Color::Magenta, |(_, millis)| millis);
+
+        let rows = self.components.iter().map(|(name, usage)| Row::new([name.clone(), cpu(usage), memory(usage)]));
+        let table = Table::new(rows, [Constraint::Length(24), Constraint::Length(30), Constraint::Fill(1)]);
+        frame.render_widget(table.header(Row::new(["Component", "CPU", "Memory"]).dim()), components);
+
+        let recent = self.log.iter().skip(self.log.len().saturating_sub(log.height.into()).max(1));
+        let lines: Vec<_> = recent.map(|(line, color)| Line::styled(line, Style::new().fg(*color))).collect();
+        frame.render_widget(Paragraph::new(lines), log);
+    }
+
+    fn sparkline(
+        &self,
+        frame: &mut Frame<'_>,
+        area: Rect,
+        title: String,
+        color: Color,
+        pick: fn((f64, Option<f64>)) -> Option<f64>,
+    ) {
+        let block = Block::bordered().border_type(BorderType::Rounded).title(title);
+        let shown = self.history.iter().skip(self.history.len().saturating_sub(block.inner(area).width.into()));
+        let bars: Vec<_> = shown.map(|&point| pick(point).map(|value| (value * 1e3) as u64)).collect();
+        frame.render_widget(Sparkline::default().data(bars).style(color).block(block.reset()), area);
+    }
+}
+
+fn cpu(usage: &Usage) -> String {
+    let Some(used) = usage.cpu_used_cores else { return "unknown".to_owned() };
+    match usage.cpu_quota_cores.or(usage.cpu_available_cores) {
+        Some(cores) => format!("{used:.2} of {} cores ({:.0}%)", show_number(cores), 100.0 * used / cores),
+        None => format!("{used:.2} cores"),
+    }
+}
+
+fn memory(usage: &Usage) -> String {
+    let Some(used) = usage.working_set_bytes.map(|bytes| show_bytes(bytes as f64)) else { return "unknown".to_owned() };
+    match usage.memory_limit_bytes.zip(usage.memory_utilization()) {
+        Some((limit, share)) => format!("{used} of {} ({})", show_bytes(limit as f64), show_percent(share)),
+        None => used,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use loadline_core::{
+        record::{PhaseKind, Sample},
+        schedule::Load,
+        stage::{Judging, Stage},
+        units::Rate,
+    };
+    use ratatui::{Terminal, backend::TestBackend};
+
+    use super::*;
+
+    #[test]
+    fn it_shows_the_stage_the_sparklines_and_each_component() {
+        let stage =
+            Stage::new(PhaseKind::Stage, Load::Open(Rate::clamped(400.0)), Duration::from_secs(10), Judging::Totals);
+        let usage = Usage { cpu_used_cores: Some(0.5), cpu_quota_cores: Some(2.0), ..Usage::default() };
+        let mut dashboard = Dashboard::default();
+        for event in [
+            Event::StageBegan { name: "confirm", stage: &stage },
+            Event::Tick { elapsed: Duration::from_secs(4), requests: Requests::default(), in_flight: 7 },
+            Event::Sampled(&Sample { achieved_rate: 399.0, ..Sample::default() }),
+            Event::Observed(&[("api".to_owned(), usage)].into()),
+        ] {
+            dashboard.update(event, None);
+        }
+        let mut terminal = Terminal::new(TestBackend::new(80, 20)).unwrap();
+        terminal.draw(|frame| dashboard.draw(frame)).unwrap();
+        let screen = terminal.backend().to_string();
+        for part in
+            ["confirm at 400/s  4 of 10 s", "7 in flight", "Throughput 399/s", "█", "0.50 of 2 cores (25%)", "unknown"]
+        {
+            assert!(screen.contains(part), "{part} in\n{screen}");
+        }
+    }
+}

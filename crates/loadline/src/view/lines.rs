@@ -1,0 +1,92 @@
+//! Events as plain lines. Like the reports, they hold aggregates and no request inputs.
+
+use loadline_core::{
+    record::{Phase, Report, Sample},
+    units::{Rate, show_count, show_millis, show_number},
+};
+use loadline_engine::Event;
+
+use crate::output::printable;
+
+/// A stage that is still going says how it is doing this often.
+const PERIOD_SECONDS: f64 = 2.0;
+
+#[derive(Debug, Default)]
+pub struct Lines {
+    planned_seconds: f64,
+    seconds: f64,
+    shown_at: f64,
+}
+
+impl Lines {
+    pub fn line(&mut self, event: Event<'_>) -> Option<String> {
+        match event {
+            Event::Started(report) => Some(header(report)),
+            Event::StageBegan { stage, .. } => {
+                *self = Self { planned_seconds: stage.duration.as_secs_f64(), ..Self::default() };
+                None
+            }
+            Event::Sampled(sample) => {
+                self.seconds += sample.seconds;
+                // Less often in a long stage, and not when the stage's own line is about to follow.
+                let period = PERIOD_SECONDS.max(self.planned_seconds / 120.0);
+                (self.seconds - self.shown_at > period - 0.5 && self.seconds < self.planned_seconds - 0.5).then(|| {
+                    self.shown_at = self.seconds;
+                    progress(sample, self.seconds, self.planned_seconds)
+                })
+            }
+            Event::StageEnded(report) => report.phases.last().map(verdict),
+            Event::Notice(notice) => Some(format!("! {}", printable(notice))),
+            Event::Tick { .. } | Event::Observed(_) => None,
+        }
+    }
+}
+
+fn header(report: &Report) -> String {
+    let settings = &report.settings;
+    let threads = format!("{} load thread{}", settings.threads, if settings.threads == 1 { "" } else { "s" });
+    let observed: Vec<_> = settings.observers.keys().map(String::as_str).collect();
+    printable(&format!(
+        "{} {} at {} (no proxy), {threads}, observing {}",
+        report.profile.name(),
+        report.scenario,
+        settings.origins.join(", "),
+        observed.join(", "),
+    ))
+}
+
+pub fn offered(rate: Option<Rate>) -> String {
+    rate.map_or("max".to_owned(), |rate| format!("{rate}/s"))
+}
+
+pub fn p95(millis: Option<f64>) -> String {
+    millis.map_or("none".to_owned(), show_millis)
+}
+
+fn progress(sample: &Sample, seconds: f64, planned: f64) -> String {
+    format!(
+        "  {seconds:.0} of {planned:.0} s: {}/s succeeded, p95 {}, {} failed, {} missed, {} in flight",
+        show_number(sample.achieved_rate),
+        p95(sample.latency.p95_ms),
+        show_count(sample.errors),
+        show_count(sample.missed_requests),
+        show_count(sample.active_requests),
+    )
+}
+
+fn verdict(phase: &Phase) -> String {
+    let verdict = match &phase.reason {
+        _ if !phase.kind.is_measured() => String::new(),
+        None => "stable".to_owned(),
+        Some(reason) if phase.generator_limit.is_some() => format!("inconclusive: {reason}"),
+        Some(reason) => format!("unstable: {reason}"),
+    };
+    let line = format!(
+        "{:<8} {:>9} for {:>4.1} s  p95 {:<8}  {verdict}",
+        phase.name,
+        offered(phase.target_rate),
+        phase.window_seconds,
+        p95(phase.latency.p95_ms),
+    );
+    printable(line.trim_end())
+}
