@@ -8,6 +8,7 @@ use self::interval::Mean;
 pub use self::interval::{CONFIDENCE, Interval};
 use crate::{
     record::{Mode, Profile, Report, Verdict},
+    rules::Rules,
     tally,
     units::Ratio,
 };
@@ -306,8 +307,12 @@ pub fn unlike_workload(runs: &[&Report]) -> Vec<&'static str> {
         ("rate", |a, b| a.settings.rate == b.settings.rate),
         ("mix", |a, b| a.settings.mix.is_empty() || b.settings.mix.is_empty() || a.settings.mix == b.settings.mix),
         ("arrivals", |a, b| a.settings.arrivals == b.settings.arrivals),
-        // Rules define a capacity, but do not change what a fixed run measures.
-        ("rules", |a, b| a.profile != Profile::Discover || b.profile != Profile::Discover || a.rules == b.rules),
+        // Rules define a capacity, but do not change what a fixed run measures. A run turns the host's rule off
+        // by itself when the host starts out full.
+        ("rules", |a, b| {
+            let [first, second] = [a, b].map(|run| Rules { host_memory: None, ..run.rules.clone() });
+            a.profile != Profile::Discover || b.profile != Profile::Discover || first == second
+        }),
     ];
     let differs = |same: Same| runs.iter().any(|a| runs.iter().any(|b| !same(a, b)));
     aspects.into_iter().filter(|(_, same)| differs(*same)).map(|(name, _)| name).collect()

@@ -129,7 +129,7 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     if explained.unexpected_failures() > 0 {
         explain_errors(answer, &explained.errors);
     }
-    if report.lower_bound && !is_void(report) {
+    if report.lower_bound && !is_void(report) && !report.judged_again {
         answer.advise(if report.limiting_signal == Some(Signal::Generator) {
             "The generator reached its limit first, so this is a lower bound. Lift that limit to find the target's."
         } else {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use loadline_core::record::Report;
+use loadline_core::{record::Report, rules::Slo};
 
 use crate::{
     file::{ReportError, create_new_directory, slug, to_json, write_atomically},
     html, markdown, run, samples,
+    saved::record_file,
 };
 
 pub(crate) const REPORT_FILE: &str = "report.json";
@@ -32,6 +33,15 @@ impl RunDirectory {
 
     pub fn at(path: &Path) -> Self {
         Self { path: path.to_owned() }
+    }
+
+    /// The subdirectory for this run's verdict under another objective.
+    pub fn under(&self, slo: &Slo) -> Self {
+        Self { path: self.path.join(format!("slo-{}", slug(&slo.to_string(), 64))) }
+    }
+
+    pub fn holds_record(&self) -> bool {
+        self.path.is_dir() && record_file(&self.path).is_some()
     }
 
     pub fn path(&self) -> &Path {

@@ -15,6 +15,7 @@ pub(crate) fn explain(class: &str) -> Option<&'static str> {
         "tls" => "the TLS handshake failed; check the scheme, or trust the certificate with --cacert or -k",
         "connection_closed" => "the target hung up before answering; look for a crash or a connection limit",
         "stale_connection" => "the target closed an idle connection as it was reused; raise its keep-alive timeout",
+        "stream_reset" => "the target reset the HTTP/2 stream; look for a stream limit, a crash or a proxy's timeout",
         "truncated_body" => "the response ended before its stated length; look for a crash or a proxy's timeout",
         "protocol" => "the reply was not valid HTTP; check the scheme, the port and the HTTP version",
         "response_too_large" => "the response passed the size limit and was cut; ask for a smaller one",

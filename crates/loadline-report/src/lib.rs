@@ -23,4 +23,5 @@ pub use directory::RunDirectory;
 pub use file::{ReportError, to_json};
 pub use junit::to_junit;
 pub use matrix::MatrixDirectory;
+pub use run::to_html;
 pub use saved::{ReadError, Record, Saved};

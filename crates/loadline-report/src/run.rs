@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use loadline_core::{
     record::{Latency, Phase, Profile, Report, Verdict},
-    resources::{Role, StageUsage},
+    resources::StageUsage,
     tally::{self, OperationTally, Timing},
     units::{Percentile, Ratio, show_count, show_duration, show_millis, show_percent},
 };
@@ -17,9 +17,13 @@ pub(crate) use self::settings::conditions;
 use crate::{
     answer::answer,
     document::{Block, Cell, Document, Section, Table, Tone},
-    failure,
+    failure, html,
     wording::{self, at_least, rate},
 };
+
+pub fn to_html(report: &Report) -> String {
+    html::render(&document(report))
+}
 
 pub(crate) fn document(report: &Report) -> Document {
     let operations = report.headline_operations();
@@ -187,7 +191,7 @@ fn components(report: &Report, scope: &str) -> Vec<Block> {
         let cost = report.resource_per_successful_operation.get(name).and_then(|cost| cost.cpu_seconds);
         vec![
             name.into(),
-            role_name(peak.role).into(),
+            wording::name_of(peak.role).into(),
             usage.and_then(wording::cpu).into(),
             usage.and_then(|usage| usage.throttled_fraction).map(show_percent).into(),
             cost.map(wording::seconds).into(),
@@ -199,15 +203,6 @@ fn components(report: &Report, scope: &str) -> Vec<Block> {
         Block::Table(Table::new(&names, &[0, 1], rows)),
         Block::Note("Only targets count toward capacity. Memory is sampled, so brief peaks can be missed.".to_owned()),
     ]
-}
-
-fn role_name(role: Role) -> &'static str {
-    match role {
-        Role::Target => "target",
-        Role::Generator => "generator",
-        Role::Support => "support",
-        Role::Host => "host",
-    }
 }
 
 fn generators(report: &Report) -> Block {

@@ -91,6 +91,15 @@ impl Saved {
         self.file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
+    /// Whether Loadline wrote it under its usual name, so that the files beside it were rendered from it.
+    pub fn owns_its_directory(&self) -> bool {
+        let (name, version) = match &self.record {
+            Record::Run(report) => (REPORT_FILE, &report.loadline_version),
+            Record::Matrix(matrix) => (MATRIX_FILE, &matrix.loadline_version),
+        };
+        self.file.ends_with(name) && !version.is_empty()
+    }
+
     pub fn run(&self) -> Result<&Report, ReadError> {
         match &self.record {
             Record::Run(report) => Ok(report),
@@ -106,7 +115,7 @@ impl Saved {
     }
 }
 
-fn record_file(path: &Path) -> Option<PathBuf> {
+pub(crate) fn record_file(path: &Path) -> Option<PathBuf> {
     match path.is_dir() {
         true => [REPORT_FILE, MATRIX_FILE].map(|name| path.join(name)).into_iter().find(|file| file.exists()),
         false => Some(path.to_owned()),

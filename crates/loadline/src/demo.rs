@@ -50,6 +50,7 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
     let mut answer = saved.answer.clone();
     answer.row("True capacity", &format!("{truth}; the last stable rate is {} {side} that", show_percent(miss.abs())));
     saved.print(&answer, args.output.json)?;
+    args.output.write_junit([&saved.report])?;
     Ok(saved.exit.max(if miss.abs() <= TOLERANCE { Exit::Done } else { Exit::Invalid }))
 }
 

@@ -2,10 +2,10 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use loadline_core::record::Verdict;
+use loadline_core::{compare::Outcome, judge::Unjudgeable, record::Verdict};
 use loadline_engine::SetupError;
 use loadline_plan::PlanError;
-use loadline_report::ReportError;
+use loadline_report::{ReadError, ReportError};
 
 use crate::output;
 
@@ -13,7 +13,7 @@ pub const HELP: &str = "Exit codes:
   0    Finished, valid and within its rules
   1    Set-up, process-control or output failure
   2    Bad or unsafe configuration; nothing was sent
-  4    The target missed a gate, or no rate was stable
+  4    The target missed a gate, no rate was stable, or a comparison found a regression
   5    The measurement is invalid or inconclusive
   130  Interrupted; the report is written";
 
@@ -52,6 +52,16 @@ impl From<Verdict> for Exit {
     }
 }
 
+impl From<Outcome> for Exit {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::NoRegression => Self::Done,
+            Outcome::Regression => Self::GateMissed,
+            Outcome::Inconclusive => Self::Invalid,
+        }
+    }
+}
+
 /// A failure of Loadline or its configuration. A failing target is a result, and never one of these.
 #[derive(Debug)]
 pub struct Fatal {
@@ -83,6 +93,19 @@ impl From<PlanError> for Fatal {
 impl From<SetupError> for Fatal {
     fn from(error: SetupError) -> Self {
         if error.is_configuration() { Self::configuration(error) } else { Self::setup(error) }
+    }
+}
+
+impl From<ReadError> for Fatal {
+    fn from(error: ReadError) -> Self {
+        Self::configuration(error)
+    }
+}
+
+impl From<Unjudgeable> for Fatal {
+    fn from(error: Unjudgeable) -> Self {
+        let exit = if error == Unjudgeable::Invalid { Exit::Invalid } else { Exit::BadConfiguration };
+        Self { exit, message: format!("cannot apply --slo: {error}") }
     }
 }
 

@@ -1,9 +1,11 @@
 //! The `loadline` command: arguments, terminal views and exit codes.
 
+mod compare;
 mod demo;
 mod exit;
 mod output;
 mod probe;
+mod report;
 mod run;
 mod signals;
 mod target;
@@ -45,6 +47,12 @@ enum Command {
     #[command(after_help = "Examples:\n  loadline discover http://localhost:8080/\n  \
                             loadline discover http://localhost:8080/orders -d @order.json --slo p95=200ms,errors=1%")]
     Discover(run::RunArgs),
+    /// Show saved runs side by side, or judge a candidate against a baseline
+    #[command(after_help = "Examples:\n  loadline compare results/small results/large\n  \
+                            loadline compare --baseline results/main --candidate results/branch --markdown")]
+    Compare(compare::CompareArgs),
+    /// Render a saved run again, or judge it under another --slo without new load
+    Report(report::ReportArgs),
     /// Run a built-in target or helper
     #[command(subcommand)]
     Serve(loadline_lab::Role),
@@ -56,6 +64,8 @@ fn main() -> ExitCode {
         Command::Probe(args) => block_on(probe::probe(args)),
         Command::Run { profile, args } => block_on(run::run(profile, args)),
         Command::Discover(args) => block_on(run::run(Some(Profile::Discover), args)),
+        Command::Compare(args) => compare::compare(&args),
+        Command::Report(args) => report::report(&args),
         Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::setup),
     };
     outcome.unwrap_or_else(Fatal::report).into()

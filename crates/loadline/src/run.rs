@@ -19,7 +19,7 @@ use loadline_core::{
 };
 use loadline_engine::{Event, Finished, Options, OptionsError, Pace, Run};
 use loadline_plan::{Plan, Scenario, redact_command};
-use loadline_report::{Answer, RunDirectory};
+use loadline_report::{Answer, RunDirectory, file::write_atomically, to_junit};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -89,12 +89,23 @@ pub struct OutputArgs {
     /// Print the report, and nothing else, on standard output
     #[arg(long)]
     pub json: bool,
+    /// Also write the verdict as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
     /// A name for the machine or configuration under test [default: co-located, or remote]
     #[arg(long, value_name = "LABEL")]
     instance_label: Option<String>,
     /// Mark the run as fit for sizing decisions; needs an --instance-label other than co-located
     #[arg(long)]
     comparable: bool,
+}
+
+impl OutputArgs {
+    /// Called before any load too, which tries the path and clears an earlier run's verdict.
+    pub fn write_junit<'a>(&self, reports: impl IntoIterator<Item = &'a Report>) -> Result<(), Fatal> {
+        let Some(file) = &self.junit else { return Ok(()) };
+        Ok(write_atomically(file, &to_junit(reports))?)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -158,11 +169,14 @@ pub async fn run(profile: Option<Profile>, args: RunArgs) -> Result<Exit, Fatal>
     args.load.apply(&mut plan)?;
     let options = args.load.options(profile, &args.output);
     let interrupt = signals::interruption()?;
-    let mut exit = Exit::Done;
+    let (mut exit, mut reports) = (Exit::Done, Vec::new());
+    args.output.write_junit(&reports)?;
     for scenario in &plan.scenarios {
         let saved = measure(&plan, scenario, &options, &args.output.output, &interrupt).await?;
         saved.print(&saved.answer, args.output.json)?;
         exit = exit.max(saved.exit);
+        reports.push(saved.report);
+        args.output.write_junit(&reports)?;
     }
     Ok(exit)
 }

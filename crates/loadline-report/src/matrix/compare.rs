@@ -112,7 +112,7 @@ impl MatrixComparison {
             let change = cell.change.zip(cell.bound).map(|(by, bound)| wording::bounded(wording::change(by), bound));
             vec![size(cell).into(), show(cell.first).into(), show(cell.second).into(), change.into()]
         });
-        let drawn = cells.iter().flat_map(|cell| {
+        let drawn = cells.iter().filter(|cell| cell.first.or(cell.second).is_some()).flat_map(|cell| {
             [0, 1].map(|side| {
                 let safe = [cell.first, cell.second][side];
                 Bar {

@@ -16,7 +16,7 @@ use crate::{
         thinning::{Buckets, Trace},
     },
     samples::{component_names, metric_names},
-    wording::rate,
+    wording::{name_of, rate},
 };
 
 /// With these two, a page stays under 2 MB however long the run was and however much it watched.
@@ -179,7 +179,7 @@ impl<'a> Timeline<'a> {
 }
 
 fn title(name: &str, usage: &Usage, resource: &str) -> String {
-    match super::role_name(usage.role) {
+    match name_of(usage.role) {
         role if usage.role == Role::Target || role == name => format!("{name}: {resource}"),
         role => format!("{name} ({role}): {resource}"),
     }
