@@ -103,9 +103,7 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     if let Some(unstable) = report.first_unstable_rate {
         answer.row(if stable { "First unstable" } else { "Lowest tried" }, &rate(unstable.get()));
     }
-    let cause = [report.limiting_signal.map(wording::signal), report.saturation_reason.as_deref()];
-    let cause = cause.into_iter().flatten().collect::<Vec<_>>().join(": ");
-    if !cause.is_empty() {
+    if let Some(cause) = cause(report) {
         answer.row("Gave out first", &cause);
     }
     match report.stable().filter(|phase| phase.latency.count > 0) {
@@ -114,8 +112,14 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
         None => {}
     }
     if let Some(phase) = report.stable() {
-        let is_trigger = report.safe_capacity > 0.0 && !report.lower_bound;
-        resource_rows(answer, if is_trigger { "Scale out before" } else { "Usage when stable" }, phase);
+        let is_limit = report.safe_capacity > 0.0 && !report.lower_bound;
+        let ran_out = matches!(report.limiting_signal, Some(Signal::Cpu | Signal::Throttling | Signal::Memory));
+        resource_rows(answer, if is_limit && ran_out { "Scale out before" } else { "Usage when stable" }, phase);
+        let observed = phase.components.values().any(|usage| usage.role == Role::Target);
+        if is_limit && observed && report.limiting_signal.is_some() && !ran_out {
+            let safe = rate(report.safe_capacity);
+            answer.row("Scale out at", &format!("{safe}, by rate: neither its CPU nor its memory gave out"));
+        }
     }
 
     // A search overloads its target on purpose, so failures further past the edge say nothing new.
@@ -135,6 +139,16 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
         } else {
             "The target's limit was not reached, so this is a lower bound. Raise --max-rate to find it."
         });
+    }
+}
+
+/// The signal and its reason, without saying either twice.
+fn cause(report: &Report) -> Option<String> {
+    let reason = report.saturation_reason.as_ref().filter(|reason| !report.invalid_reasons.contains(reason));
+    match (report.limiting_signal.map(wording::signal), reason) {
+        (Some(signal), Some(reason)) if !reason.contains(signal) => Some(format!("{signal}: {reason}")),
+        (_, Some(reason)) => Some(reason.clone()),
+        (signal, None) => signal.map(str::to_owned),
     }
 }
 

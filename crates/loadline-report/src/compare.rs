@@ -40,7 +40,8 @@ fn unlike(runs: &[Run]) -> Vec<Unlike> {
         let report = run.report;
         let runner = if report.loadline_version.is_empty() { "another runner" } else { "Loadline" };
         let mut conditions = vec![
-            ("Scenario", run::title(report)),
+            ("Plan", report.suite.clone()),
+            ("Scenario", report.scenario.clone()),
             ("Profile", report.profile.name().to_owned()),
             ("Mode", wording::name_of(report.mode)),
             ("Measured by", format!("{runner} {}", report.loadline_version).trim_end().to_owned()),

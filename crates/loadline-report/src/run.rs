@@ -56,6 +56,8 @@ pub(crate) fn document(report: &Report) -> Document {
 pub(crate) fn title(report: &Report) -> String {
     if report.suite.is_empty() || report.suite == report.scenario {
         report.scenario.clone()
+    } else if report.scenario == "default" {
+        report.suite.clone()
     } else {
         format!("{} / {}", report.suite, report.scenario)
     }

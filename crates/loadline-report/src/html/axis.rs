@@ -45,9 +45,12 @@ impl Axis {
             return Self::linear(max, show);
         }
         let (low, high) = (1.0 / round_step(1.2 / min), round_step(max));
-        let (first, last) = (low.log10().ceil() as i32, high.log10().floor() as i32);
+        let (first, last) = (low.log10().floor() as i32, high.log10().floor() as i32);
+        let factors: &[f64] = if high / low <= 500.0 { &[1.0, 3.0] } else { &[1.0] };
         let decades = (first..=last).step_by((last - first) as usize / 7 + 1).map(|power| 10f64.powi(power));
-        Self::logarithmic(low, high, decades.map(|value| (value, show(value))).collect())
+        let ticks = decades.flat_map(|decade| factors.iter().map(move |factor| factor * decade));
+        let ticks = ticks.filter(|value| (low..=high).contains(value));
+        Self::logarithmic(low, high, ticks.map(|value| (value, show(value))).collect())
     }
 
     pub fn logarithmic(low: f64, high: f64, ticks: Vec<(f64, String)>) -> Self {

@@ -158,7 +158,9 @@ impl<'a> Timeline<'a> {
         let gate = self.report.rules.cpu.filter(|_| usage.role == Role::Target && usage.cpu_quota_cores.is_some());
         let limit = gate.map(|share| Mark { at: share.get(), label: format!("limit {share}"), tone: Tone::Bad });
         let title = format!("{title}, of {} {}", show_number(cores), if cores == 1.0 { "core" } else { "cores" });
-        self.chart(&title, &lines, limit, show_percent, |values| Axis::linear(highest(&values).max(1.0), show_percent))
+        // A reading can pass 100% by a tick's rounding, which should not stretch the axis.
+        let axis = |values: Vec<f64>| Axis::linear((highest(&values) - 0.03).max(1.0), show_percent);
+        self.chart(&title, &lines, limit, show_percent, axis)
     }
 
     fn memory(&self, name: &str, usage: &Usage) -> Option<Chart> {

@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use loadline_core::record::{Latency, Profile, Report, Verdict};
+use loadline_core::{
+    record::{Latency, Profile, Report, Verdict},
+    rules::Signal,
+};
 use loadline_report::{answer, to_junit};
 
 use crate::records::{MARKUP, assert_inert, discovery, invalid, steady};
@@ -19,7 +22,7 @@ fn a_discovery_ends_on_what_a_sizing_needs() {
             "Safe capacity: 693/s",
             "Last stable: 990/s, held for 15 s (safe capacity is 70% of this)",
             "First unstable: 1,010/s",
-            "Gave out first: CPU: api CPU was over 85% of its quota",
+            "Gave out first: api CPU was over 85% of its quota",
             "Latency when stable: p50 15.9 ms, p95 19.3 ms, p99 21.6 ms, max 27.5 ms",
             "Scale out before: api: CPU 0.792 of 1 core (79.2%), memory 199 MiB of 512 MiB (38.9%)",
             "Errors when stable: none in 5,000 requests",
@@ -35,6 +38,14 @@ fn a_lower_bound_is_no_capacity_and_no_scale_out_trigger() {
     assert_eq!(lines[0], "Safe capacity: ≥ 693/s");
     assert!(lines[1].starts_with("Last stable: at least 990/s"));
     assert!(!lines.iter().any(|line| line.starts_with("Scale out")));
+}
+
+#[test]
+fn idle_resources_are_no_scale_out_trigger() {
+    let saturation_reason = Some("9% of requests failed".to_owned());
+    let lines = lines(&Report { limiting_signal: Some(Signal::Errors), saturation_reason, ..discovery() });
+    assert_eq!(lines[3], "Gave out first: errors: 9% of requests failed");
+    assert!(lines[5].starts_with("Usage when stable: api") && lines[6].starts_with("Scale out at: 693/s, by rate"));
 }
 
 #[test]
