@@ -1,0 +1,1 @@
+mod saved_runs;
