@@ -222,6 +222,7 @@ pub struct GeneratorRecord {
     pub lateness_p50_ms: Option<f64>,
     pub lateness_p99_ms: Option<f64>,
     pub lateness_max_ms: Option<f64>,
+    pub descriptor_limit: Option<u64>,
     pub cpu_seconds: Option<f64>,
 }
 

@@ -13,7 +13,9 @@ use loadline_core::{
     tally::{Tally, Timing},
     units::{Percentile, to_millis},
 };
-use loadline_load::{Failure, Generator, GeneratorSettings, Network, NetworkError, Reach, StartError};
+use loadline_load::{
+    Failure, Generator, GeneratorSettings, Network, NetworkError, Reach, StartError, descriptor_limit,
+};
 use loadline_observe::{ObserveError, Observers, machine};
 use loadline_plan::{Plan, Scenario};
 use tokio_util::sync::CancellationToken;
@@ -187,6 +189,7 @@ impl Run {
             lateness_p50_ms: lateness(Percentile::P50),
             lateness_p99_ms: lateness(Percentile::P99),
             lateness_max_ms: lateness(Percentile::MAX),
+            descriptor_limit: Some(descriptor_limit()),
             cpu_seconds: Some(cpu.as_secs_f64()),
         }];
     }

@@ -18,7 +18,6 @@ use loadline_core::{
     tally::{Tick, merge_operations},
 };
 use loadline_plan::Scenario;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 use worker::{Command, Handover, Orders, Worker};
 
@@ -84,7 +83,7 @@ impl Generator {
         network: Arc<Network>,
         settings: &GeneratorSettings,
     ) -> Result<Self, StartError> {
-        raise_descriptor_limit();
+        crate::descriptors::grow_table();
         let of = u64::from(settings.threads.min(network.settings.cap.unwrap_or(u32::MAX)).max(1));
         let (sender, handovers) = mpsc::unbounded_channel();
         let mut generator =
@@ -217,13 +216,4 @@ impl Lane {
         // A dead thread is noticed while waiting for its next tick.
         let _ = self.commands.send(command);
     }
-}
-
-/// Connections are opened on demand, so the hard limit is the real one. If it cannot be had, running out is
-/// reported as the generator's limit.
-fn raise_descriptor_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    // macOS reports no hard limit, and refuses more than this.
-    limit.current = limit.maximum.or(limit.current.max(Some(10_240)));
-    let _ = setrlimit(Resource::Nofile, limit);
 }

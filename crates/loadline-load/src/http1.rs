@@ -1,6 +1,8 @@
 //! HTTP/1.1 (RFC 9112) over one connection. It is our own, because a general client costs a third more
 //! CPU per request; tests hold it to hyper's behaviour on the same bytes.
 
+#[cfg(test)]
+mod against_hyper;
 mod framing;
 mod head;
 

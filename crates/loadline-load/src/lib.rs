@@ -5,6 +5,7 @@
 
 mod body;
 mod client;
+mod descriptors;
 mod failure;
 mod generator;
 mod guard;
@@ -17,6 +18,7 @@ mod tls;
 mod trace;
 
 pub use client::{Client, Response};
+pub use descriptors::descriptor_limit;
 pub use failure::Failure;
 pub use generator::{Generator, GeneratorSettings, Progress, StartError};
 pub use guard::{Reach, Refusal};

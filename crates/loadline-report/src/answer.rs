@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use loadline_core::{
     record::{Mode, Phase, Profile, Report, Verdict},
     resources::Role,
-    rules::{SAFETY_FACTOR, Signal},
+    rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     schedule::Arrivals,
-    tally::{self, Counter, Tally, Timing},
+    tally::{self, Counter, Miss, Tally, Timing},
     units::{Percentile, ceil_exact, show_count, show_duration, show_percent},
 };
 
@@ -236,6 +236,11 @@ fn explain_errors(answer: &mut Answer, errors: &BTreeMap<String, u64>) {
 fn caveats(answer: &mut Answer, report: &Report) {
     for note in &report.notes {
         answer.advise(note);
+    }
+    if report.unstable().is_some_and(|phase| phase.generator_limit == Some(GeneratorLimit::Missed(Miss::Descriptors))) {
+        for (name, limit) in report.generators.iter().filter_map(|it| Some((&it.name, it.descriptor_limit?))) {
+            answer.advise(&format!("The descriptor limit of the generator `{name}` is {}.", show_count(limit)));
+        }
     }
     if report.verdict != Verdict::Passed {
         return;

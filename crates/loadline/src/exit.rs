@@ -4,6 +4,7 @@ use std::{fmt::Display, process::ExitCode};
 
 use loadline_core::{compare::Outcome, judge::Unjudgeable, record::Verdict};
 use loadline_engine::SetupError;
+use loadline_lab::ServeError;
 use loadline_plan::PlanError;
 use loadline_report::{ReadError, ReportError};
 
@@ -112,5 +113,14 @@ impl From<Unjudgeable> for Fatal {
 impl From<ReportError> for Fatal {
     fn from(error: ReportError) -> Self {
         Self::setup(error)
+    }
+}
+
+impl From<ServeError> for Fatal {
+    fn from(error: ServeError) -> Self {
+        match error {
+            ServeError::Arguments(_) | ServeError::PortVariable { .. } => Self::configuration(error),
+            _ => Self::setup(error),
+        }
     }
 }

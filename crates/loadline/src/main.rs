@@ -66,7 +66,7 @@ fn main() -> ExitCode {
         Command::Discover(args) => block_on(run::run(Some(Profile::Discover), args)),
         Command::Compare(args) => compare::compare(&args),
         Command::Report(args) => report::report(&args),
-        Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::setup),
+        Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::from),
     };
     outcome.unwrap_or_else(Fatal::report).into()
 }

@@ -13,12 +13,12 @@ use loadline_core::tally::Miss;
 use loadline_plan::HttpVersion;
 use rustix::io::Errno;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use url::Url;
 
-use crate::{Failure, Network, NetworkError, Trace, network::ADDRESS_LIFETIME};
+use crate::{Failure, Network, NetworkError, Trace, descriptors, network::ADDRESS_LIFETIME};
 
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -90,7 +90,7 @@ impl Dialer {
     async fn connect(&self) -> Result<(TcpStream, SocketAddr), Failure> {
         let mut failure = None;
         for address in self.candidates() {
-            match TcpStream::connect(address).await.and_then(|socket| socket.set_nodelay(true).map(|()| socket)) {
+            match connect_to(address).await {
                 Ok(socket) => {
                     self.latest.set(Some(address));
                     return Ok((socket, address));
@@ -127,6 +127,15 @@ impl Dialer {
             _ => Failure::because("connect", format_args!("{address}: {error}")),
         }
     }
+}
+
+async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if descriptors::is_reserved(&socket) {
+        return Err(Errno::MFILE.into());
+    }
+    socket.set_nodelay(true)?;
+    socket.connect(address).await
 }
 
 fn unusable(error: NetworkError) -> Failure {

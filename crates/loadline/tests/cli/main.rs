@@ -1,1 +1,11 @@
+//! The binary, end to end, against loopback servers whose limits and faults are known.
+
+mod bad_input;
+mod command;
+mod discover;
+mod fixed;
+mod interruption;
+mod probe;
 mod saved_runs;
+mod serve;
+mod stub;

@@ -1,0 +1,26 @@
+#!/usr/bin/env python3
+"""Runs the benchmarks of docs/benchmarks.md, or those that are named, and prints their tables."""
+
+import os
+import subprocess
+import sys
+
+from accuracy import accuracy, cpu_accuracy, patience
+from harness import ROOT
+from speed import footprint, speed
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in [speed, footprint, accuracy, cpu_accuracy, patience]}
+
+
+def main() -> None:
+    names = sys.argv[1:] or list(BENCHMARKS)
+    if not set(names) <= BENCHMARKS.keys():
+        sys.exit(f"usage: run.py [{' | '.join(BENCHMARKS)}]...")
+    if "LOADLINE" not in os.environ:
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    for name in names:
+        BENCHMARKS[name]()
+
+
+if __name__ == "__main__":
+    main()
