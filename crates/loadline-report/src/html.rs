@@ -11,8 +11,9 @@ use crate::document::{Align, Block, Document, Section, Table, Tone};
 
 const STYLE: &str = include_str!("html/style.css");
 
-/// A text column with a cell longer than this may wrap.
+/// A column with a cell longer than these may wrap.
 const PROSE_LENGTH: usize = 32;
+const NUMBER_LENGTH: usize = 20;
 
 pub fn render(document: &Document) -> String {
     let answer = &document.answer;
@@ -83,10 +84,11 @@ fn facts(rows: &[(String, String)]) -> Markup {
 }
 
 fn table(table: &Table) -> Markup {
-    let is_long = |column: usize| table.rows.iter().any(|row| row[column].text.chars().count() > PROSE_LENGTH);
+    let is_over = |length, column: usize| table.rows.iter().any(|row| row[column].text.chars().count() > length);
     let kind = |(column, (_, align)): (usize, &(String, Align))| match align {
+        Align::Right if is_over(NUMBER_LENGTH, column) => "number long",
         Align::Right => "number",
-        Align::Left if is_long(column) => "prose",
+        Align::Left if is_over(PROSE_LENGTH, column) => "prose",
         Align::Left => "word",
     };
     let kinds: Vec<_> = table.columns.iter().enumerate().map(kind).collect();

@@ -34,7 +34,7 @@ pub(crate) fn document(report: &Report) -> Document {
     let sections = [
         Section::of("Latency against rate", curves::against_rate(report)),
         Section::of("Timeline", timeline::blocks(report)),
-        Section::of("Stages", [stages(report)]),
+        Section::of("Stages", stages(report)),
         Section::of(format!("Percentiles{scope}"), percentiles(&operations)),
         Section::of("Errors by class", errors(report)),
         Section::of(format!("Operations{scope}"), [operation_table(&operations)]),
@@ -76,19 +76,18 @@ fn offered(phase: &Phase) -> Option<String> {
 }
 
 pub(crate) fn outcome(phase: &Phase) -> Cell {
-    let because = |word: &str| phase.reason.as_ref().map_or(word.to_owned(), |reason| format!("{word}: {reason}"));
     if !phase.kind.is_measured() {
         "not judged".into()
     } else if phase.stable {
         Cell::toned("stable", Tone::Good)
     } else if phase.generator_limit.is_some() {
-        Cell::toned(because("generator-limited"), Tone::Doubtful)
+        Cell::toned("generator-limited", Tone::Doubtful)
     } else {
-        Cell::toned(because("unstable"), Tone::Bad)
+        Cell::toned("unstable", Tone::Bad)
     }
 }
 
-fn stages(report: &Report) -> Block {
+fn stages(report: &Report) -> Vec<Block> {
     let rows = report.phases.iter().filter(|phase| phase.kind.is_measured()).map(|phase| {
         let [(_, p50), (_, p95), (_, p99), _] = wording::percentiles(&phase.latency);
         let count = |count| (phase.requests.scheduled > 0).then(|| show_count(count)).into();
@@ -106,7 +105,17 @@ fn stages(report: &Report) -> Block {
         ]
     });
     let names = ["Stage", "Offered", "Achieved", "Length", "p50", "p95", "p99", "Failed", "Missed", "Result"];
-    Block::Table(Table::new(&names, &[0, 9], rows))
+    let table = Block::Table(Table::new(&names, &[0, 9], rows));
+    let reasons = report.measured_phases().filter_map(|phase| {
+        let stage = offered(phase).map_or(phase.name.clone(), |rate| format!("{} at {rate}", phase.name));
+        Some(vec![stage.into(), phase.reason.clone()?.into()])
+    });
+    let mut blocks = vec![table, Block::Table(Table::new(&["Stage", "Why it was not stable"], &[0, 1], reasons))];
+    if report.measured_phases().any(|phase| !phase.stable) {
+        let note = "Achieved counts replies that came after the stage ended, so it can overstate an unstable one.";
+        blocks.push(Block::Note(note.to_owned()));
+    }
+    blocks
 }
 
 fn percentiles(operations: &[OperationTally]) -> Vec<Block> {
