@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use crate::{
     Check, Connections, HttpVersion, PlanError, Request, Resolve, Statuses,
     address::{Address, basic_auth},
+    http::FORM,
     input::{self, BODY_LIMIT_MIB},
     request::{DEFAULT_HEADERS, parse_header_name, parse_header_value, parse_method},
 };
@@ -107,6 +108,12 @@ impl DataFlag {
 #[derive(Debug, Clone, Default)]
 pub struct Data(Vec<(DataFlag, String)>);
 
+impl Data {
+    pub(crate) fn push_binary(&mut self, piece: String) {
+        self.0.push((DataFlag::Binary, piece));
+    }
+}
+
 impl FromArgMatches for Data {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut pieces = Vec::new();
@@ -153,7 +160,7 @@ impl RequestFlags {
         let implied = [
             authorization.as_deref().map(|value| (header::AUTHORIZATION, value)),
             self.compressed.then_some((header::ACCEPT_ENCODING, "gzip, br")),
-            has_body.then_some((header::CONTENT_TYPE, "application/x-www-form-urlencoded")),
+            has_body.then_some((header::CONTENT_TYPE, FORM)),
         ];
         let implied = DEFAULT_HEADERS.into_iter().chain(implied.into_iter().flatten());
         let headers = self.headers(implied, body.len()).map_err(|why| PlanError::flag("-H", why))?;

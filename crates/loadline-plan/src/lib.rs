@@ -17,6 +17,7 @@ mod operation;
 mod plan;
 mod redact;
 mod request;
+mod starter;
 pub mod template;
 pub mod yaml;
 
@@ -32,3 +33,4 @@ pub use operation::{Action, Operation, Step, Think};
 pub use plan::{Pacing, Plan, Scenario, Variant};
 pub use redact::redact_command;
 pub use request::{Connections, HttpVersion, Request, Resolve, Tls};
+pub use starter::{Secret, Starter};

@@ -87,6 +87,13 @@ impl std::str::FromStr for Resolve {
     }
 }
 
+impl std::fmt::Display for Resolve {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let addresses: Vec<_> = self.addresses.iter().map(IpAddr::to_string).collect();
+        write!(f, "{}:{}:{}", self.host, self.port, addresses.join(","))
+    }
+}
+
 /// The headers of every request, unless the user replaces or removes them.
 pub(crate) const DEFAULT_HEADERS: [(HeaderName, &str); 2] =
     [(header::USER_AGENT, concat!("loadline/", env!("CARGO_PKG_VERSION"))), (header::ACCEPT, "*/*")];

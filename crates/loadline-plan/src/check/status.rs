@@ -30,3 +30,13 @@ impl FromStr for Statuses {
         text.split(',').map(range).collect::<Result<_, _>>().map(Self)
     }
 }
+
+impl std::fmt::Display for Statuses {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let term = |range: &RangeInclusive<u16>| match range.len() {
+            1 => range.start().to_string(),
+            _ => format!("{}xx", range.start() / 100),
+        };
+        f.write_str(&self.0.iter().map(term).collect::<Vec<_>>().join(", "))
+    }
+}

@@ -12,13 +12,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-pub(crate) use self::target::Target;
 pub use self::{auth::OAuth, target::TargetSpec};
 use self::{
     auth::{Auth, AuthSpec},
     body::PartSpec,
     location::Location,
 };
+pub(crate) use self::{body::FORM, target::Target};
 use crate::{
     Request,
     address::basic_auth,

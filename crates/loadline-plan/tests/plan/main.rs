@@ -1,8 +1,13 @@
 //! Flags and plan files as users write them.
 #![allow(clippy::unwrap_used)]
 
+mod checks;
+mod data;
 mod flags;
+mod refusals;
+mod rendering;
 mod scenarios;
+mod starter;
 
 use loadline_plan::{Action, Plan, Request, yaml::Source};
 

@@ -1,0 +1,80 @@
+//! A curl command: the flags that Loadline shares with it, and the others that pasted commands often have.
+
+use clap::{ArgAction, Parser};
+use http::Method;
+use url::form_urlencoded::byte_serialize;
+
+use crate::{PlanError, RequestFlags};
+
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
+struct Curl {
+    #[arg(value_name = "URL", required_unless_present = "named_url", conflicts_with = "named_url")]
+    url: Option<String>,
+    #[arg(long = "url")]
+    named_url: Option<String>,
+    #[command(flatten)]
+    flags: RequestFlags,
+    #[arg(short = 'A', long)]
+    user_agent: Option<String>,
+    #[arg(short = 'b', long)]
+    cookie: Vec<String>,
+    #[arg(short = 'e', long)]
+    referer: Option<String>,
+    #[arg(long)]
+    oauth2_bearer: Option<String>,
+    #[arg(short = 'I', long)]
+    head: bool,
+    #[arg(long)]
+    json: Option<String>,
+    #[arg(long)]
+    data_urlencode: Vec<String>,
+    #[arg(short = 'F', long)]
+    form: Vec<String>,
+    /// These change only what curl prints, or ask for what is done anyway.
+    #[arg(short = 's', long = "silent", action = ArgAction::Count, short_aliases = ['S', 'v', 'i', 'f', 'g', 'N'],
+        aliases = ["show-error", "verbose", "include", "fail", "globoff", "no-buffer", "http1.1"])]
+    _display: u8,
+    #[arg(short = 'o', long = "output")]
+    _output: Option<String>,
+}
+
+/// The URL and flags of a command that has been split into words, with or without `curl` before them.
+pub fn parse(words: &[String]) -> Result<(String, RequestFlags), PlanError> {
+    let words = words.strip_prefix(&["curl".to_owned()]).unwrap_or(words);
+    let curl = Curl::try_parse_from(words).map_err(|error| {
+        let why = error.to_string();
+        let why = why.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        PlanError::new(format!("cannot read the command: {why}; give one URL, and leave out flags that Loadline lacks"))
+    })?;
+    if !curl.form.is_empty() {
+        return Err(PlanError::flag("-F", "leave it out, and add its parts to the plan under `multipart`"));
+    }
+    if curl.cookie.iter().any(|cookie| !cookie.contains('=')) {
+        return Err(PlanError::flag("-b", "give the cookies themselves, as in -b 'name=value', not a file"));
+    }
+    let mut flags = curl.flags;
+    // A browser's content-length counts the body as the browser encoded it.
+    flags.headers.retain(|header| !header.to_lowercase().starts_with("content-length:"));
+    let json = curl.json.is_some().then(|| "application/json".to_owned());
+    let implied = [
+        ("user-agent:", curl.user_agent),
+        ("cookie:", Some(curl.cookie.join("; ")).filter(|cookies| !cookies.is_empty())),
+        ("referer:", curl.referer),
+        ("authorization:", curl.oauth2_bearer.map(|token| format!("Bearer {token}"))),
+        ("content-type:", json.clone()),
+        ("accept:", json),
+    ];
+    for (name, value) in implied {
+        if !flags.headers.iter().any(|header| header.to_lowercase().starts_with(name)) {
+            flags.headers.extend(value.map(|value| format!("{name} {value}")));
+        }
+    }
+    curl.json.into_iter().for_each(|json| flags.data.push_binary(json));
+    for field in curl.data_urlencode {
+        let (name, value) = field.split_once('=').ok_or(PlanError::flag("--data-urlencode", "write NAME=VALUE"))?;
+        flags.data.push_binary(format!("{name}={}", byte_serialize(value.as_bytes()).collect::<String>()));
+    }
+    flags.method = flags.method.or(curl.head.then_some(Method::HEAD));
+    Ok((curl.url.or(curl.named_url).unwrap_or_default(), flags))
+}

@@ -1,0 +1,70 @@
+use loadline_plan::{Plan, Request, Starter, yaml::Source};
+
+use crate::requests;
+
+/// What the starter plan sends when its variables are set, in order, to `secrets`.
+fn sent(command: &str, secrets: &[(&str, &str)]) -> Request {
+    let starter = Starter::from_command(command).unwrap_or_else(|error| panic!("{error}"));
+    let names: Vec<_> = starter.secrets.iter().map(|secret| secret.variable.as_str()).collect();
+    assert_eq!(names, secrets.iter().map(|(name, _)| *name).collect::<Vec<_>>());
+    assert!(secrets.iter().all(|(_, value)| !starter.text.contains(value)), "{}", starter.text);
+    let environment = |name: &str| secrets.iter().find(|secret| secret.0 == name).map(|secret| secret.1.to_owned());
+    requests(&Plan::from_source(&Source::new("plan.yaml", &starter.text), &environment).unwrap(), 1).remove(0)
+}
+
+#[test]
+fn a_browsers_command_is_sent_the_same_with_its_credentials_moved_out() {
+    let command = r#"curl 'http://localhost:3000/v1/a%20b?q=x&api_key=k3y' \
+  -H 'authorization: Bearer t0ken' \
+  -H 'content-type: application/json' \
+  -H 'if-none-match: "abc"' -H 'Content-Length: 1' \
+  -H 'sec-ch-ua: "Chromium";v="156"' \
+  -b 'sid=c00kie' \
+  --data-raw $'{"note":"it\'s {{ x }} \u00e9\u0021\\n","id":123456789012345678901234,"user":{"password":"hunter2"},"a":[]}' \
+  --compressed"#;
+    let secrets =
+        [("API_KEY", "k3y"), ("API_TOKEN", "t0ken"), ("API_COOKIE", "sid=c00kie"), ("API_PASSWORD", "hunter2")];
+    let request = sent(command, &secrets);
+    assert_eq!(
+        (request.method.as_str(), request.url.as_str()),
+        ("POST", "http://localhost:3000/v1/a%20b?q=x&api_key=k3y")
+    );
+    assert_eq!(
+        request.body,
+        r#"{"note":"it's {{ x }} é!\n","id":123456789012345678901234,"user":{"password":"hunter2"},"a":[]}"#
+    );
+    let header = |name| request.headers.get(name).map(|value| value.to_str().unwrap());
+    let expected = [Some("Bearer t0ken"), Some("sid=c00kie"), Some(r#""Chromium";v="156""#), None];
+    assert_eq!(["authorization", "cookie", "sec-ch-ua", "if-none-match"].map(header), expected);
+}
+
+#[test]
+fn forms_and_basic_credentials_move_too() {
+    let secrets = [("API_USER", "alice"), ("API_PASSWORD", "pw1"), ("API_PWD", "pw&2")];
+    let request =
+        sent("curl -sSL --url http://alice:pw1@localhost -d tag=a -d tag=007 --data-urlencode 'pwd=pw&2'", &secrets);
+    assert_eq!(request.body, "tag=a&tag=007&pwd=pw%262");
+    assert_eq!(request.headers["authorization"], "Basic YWxpY2U6cHcx");
+}
+
+#[test]
+fn a_url_alone_and_a_text_body_are_kept_as_they_are() {
+    assert_eq!(sent("localhost:8080/x", &[]).url.as_str(), "http://localhost:8080/x");
+    let request = sent("curl -X PUT localhost -H 'content-type: text/plain' --data-binary $'{{{ a }}\\r\\n\\x7f'", &[]);
+    assert_eq!((request.method.as_str(), &request.body[..]), ("PUT", &b"{{{ a }}\r\n\x7f"[..]));
+}
+
+#[test]
+fn a_command_that_cannot_be_carried_over_says_why() {
+    for (command, cause) in [
+        ("curl 'localhost", "never closed"),
+        ("curl ^\"http://localhost/^\"", "(bash)"),
+        ("curl localhost | jq", "one curl command"),
+        ("curl localhost --proxy localhost:1", "--proxy"),
+        ("curl localhost -F a=b", "multipart"),
+        ("curl", "one URL"),
+    ] {
+        let error = Starter::from_command(command).unwrap_err().to_string();
+        assert!(error.contains(cause), "{command}: {error}");
+    }
+}
