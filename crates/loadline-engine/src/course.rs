@@ -33,12 +33,21 @@ pub enum Route {
 
 impl Course {
     pub fn plot(scenario: &Scenario, options: &Options, connection_cap: Option<u32>) -> Result<Self, OptionsError> {
-        let pacing = &scenario.pacing;
+        let pacing = scenario.pacing_for(options.profile);
         let (route, usual_cooldown) = match options.profile {
             Profile::Discover => search_route(scenario, options)?,
             _ => fixed_route(pacing, options, connection_cap)?,
         };
         Ok(Self { route, cooldown: pacing.cooldown.unwrap_or(usual_cooldown) })
+    }
+
+    /// The length of its measured stages, unless a search chooses them.
+    pub fn stage_duration(&self) -> Option<Duration> {
+        match &self.route {
+            Route::Fixed(stages) => stages.last().map(|(_, stage)| stage.duration),
+            Route::Search(search::Settings { policy: Policy::Doubling { stage, .. }, .. }) => Some(*stage),
+            Route::Search(_) => None,
+        }
     }
 
     /// The load of a course that has only one.
@@ -62,7 +71,7 @@ fn search_route(scenario: &Scenario, options: &Options) -> Result<(Route, Durati
     if options.duration.is_some() {
         return Err(OptionsError::DurationInDiscovery);
     }
-    let pacing = &scenario.pacing;
+    let pacing = scenario.pacing_for(options.profile);
     let ceiling = options.max_rate.or(pacing.max_rate);
     if options.start_rate.zip(ceiling).is_some_and(|(start, ceiling)| start > ceiling) {
         return Err(OptionsError::StartAboveCeiling);
@@ -91,7 +100,7 @@ fn fixed_route(
         }
     }
     let (usual_rate, usual_seconds, judging) = match options.profile {
-        Profile::Smoke => (pacing.start_rate.or(Some(SMOKE_RATE)), 5, Judging::Totals),
+        Profile::Smoke => (pacing.rate.or(pacing.start_rate).or(Some(SMOKE_RATE)), 5, Judging::Totals),
         Profile::Soak => (pacing.rate, 30 * 60, Judging::Endurance),
         _ => (pacing.rate, 10, Judging::Totals),
     };

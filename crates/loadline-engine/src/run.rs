@@ -9,7 +9,8 @@ use loadline_core::{
     record::{GeneratorRecord, Mode, Phase, Report, SCHEMA_VERSION, Settings},
     resources::Role,
     schedule::Load,
-    search::{Finding, Policy, Search, Step},
+    search::{Finding, Search, Step},
+    stage::Stage,
     tally::{Tally, Timing},
     units::{Percentile, to_millis},
 };
@@ -57,6 +58,8 @@ pub struct Run {
     course: Course,
     network: Arc<Network>,
     driver: Driver,
+    scenario: Scenario,
+    settings: GeneratorSettings,
 }
 
 pub struct Finished {
@@ -66,6 +69,16 @@ pub struct Finished {
 }
 
 impl Run {
+    /// Refuses what [`Self::prepare`] would, so that of several scenarios none begins unless all can.
+    pub async fn check(plan: &Plan, scenario: &Scenario, options: &Options) -> Result<(), SetupError> {
+        Course::plot(scenario, options, plan.connections.cap)?;
+        let network = Network::new(plan.connections.clone(), Reach::Private);
+        for url in scenario.urls() {
+            network.vet(&url).await?;
+        }
+        Ok(())
+    }
+
     /// Checks everything that can be checked without sending, and starts the load threads and the observers.
     pub async fn prepare(
         plan: &Plan,
@@ -89,7 +102,7 @@ impl Run {
         let settings = GeneratorSettings {
             threads: options.threads.unwrap_or(cores),
             timeout: plan.timeout,
-            arrivals: options.arrivals.or(scenario.pacing.arrivals).unwrap_or_default(),
+            arrivals: options.arrivals.or(scenario.pacing_for(options.profile).arrivals).unwrap_or_default(),
             seed: options.seed,
         };
         let generator = Generator::start(Arc::new(scenario.clone()), network.clone(), &settings).await?;
@@ -97,6 +110,11 @@ impl Run {
         let co_located = origins.iter().any(|addresses| watching::is_local(addresses));
         let mut report = blank_report(plan, scenario, options, &course, co_located);
         report.notes = watching.notes;
+        if report.sizing && course.stage_duration().is_some_and(|stage| stage < 2 * scenario.longest_think()) {
+            report.sizing = false;
+            let note = "Stages were shorter than twice the think time, so the full load was never held. Lengthen them.";
+            report.notes.push(note.to_owned());
+        }
         report.settings.arrivals = settings.arrivals;
         report.settings.threads = generator.threads();
         report.settings.observers = observers.describe();
@@ -119,7 +137,7 @@ impl Run {
             failure: None,
             has_warned: false,
         };
-        Ok(Self { course, network, driver })
+        Ok(Self { course, network, driver, scenario: scenario.clone(), settings })
     }
 
     /// The report so far. Before the run it has the settings, the name and the start time.
@@ -131,14 +149,8 @@ impl Run {
         listener(Event::Started(&self.driver.report));
         let finding = match self.course.route.clone() {
             Route::Fixed(stages) => {
-                for (name, stage) in &stages {
-                    if self.driver.must_stop() {
-                        break;
-                    }
-                    self.driver.stage(name, stage, listener).await;
-                    self.checkpoint(&fixed_finding(&self.driver.report.phases), listener);
-                }
-                fixed_finding(&self.driver.report.phases)
+                let inconclusive = self.fixed(&stages, listener).await.err().map(|error| error.to_string());
+                Finding { inconclusive, ..fixed_finding(&self.driver.report.phases) }
             }
             Route::Search(settings) => self.search(Search::new(settings), listener).await,
         };
@@ -149,6 +161,32 @@ impl Run {
         self.conclude(&finding, if interrupted { Ending::Interrupted } else { Ending::Finished });
         self.driver.generator.stop().await;
         Finished { report: self.driver.report, failure: self.driver.failure }
+    }
+
+    /// In a sweep, a measured stage is run once for each variant.
+    async fn fixed(&mut self, stages: &[(String, Stage)], listener: Listener<'_>) -> Result<(), StartError> {
+        for (name, stage) in stages {
+            if self.scenario.variants.is_empty() || !stage.kind.is_measured() {
+                self.fixed_stage(name, stage, listener).await;
+                continue;
+            }
+            for variant in self.scenario.variants.clone() {
+                if !self.driver.must_stop() {
+                    let scenario = Arc::new(self.scenario.with_variant(&variant));
+                    let generator = Generator::start(scenario, self.network.clone(), &self.settings).await?;
+                    std::mem::replace(&mut self.driver.generator, generator).stop().await;
+                    self.fixed_stage(&variant.name, stage, listener).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn fixed_stage(&mut self, name: &str, stage: &Stage, listener: Listener<'_>) {
+        if !self.driver.must_stop() {
+            self.driver.stage(name, stage, listener).await;
+            self.checkpoint(&fixed_finding(&self.driver.report.phases), listener);
+        }
     }
 
     async fn search(&mut self, mut search: Search, listener: Listener<'_>) -> Finding {
@@ -207,21 +245,14 @@ fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Co
         seed: options.seed,
         connections: plan.connections.cap,
         timeout: plan.timeout,
-        interval: scenario.pacing.interval.unwrap_or(INTERVAL),
+        interval: scenario.pacing_for(options.profile).interval.unwrap_or(INTERVAL),
         rate: course.load().and_then(Load::rate),
         ..Settings::default()
     };
-    let stage_duration = match &course.route {
-        Route::Fixed(stages) => stages.last().map(|(_, stage)| stage.duration),
-        Route::Search(search) => {
-            (settings.start_rate, settings.max_rate) = (search.start, search.ceiling);
-            match search.policy {
-                Policy::Adaptive => None,
-                Policy::Doubling { stage, .. } => Some(stage),
-            }
-        }
-    };
-    settings.stage_duration_ms = stage_duration.map(to_millis);
+    if let Route::Search(search) = &course.route {
+        (settings.start_rate, settings.max_rate) = (search.start, search.ceiling);
+    }
+    settings.stage_duration_ms = course.stage_duration().map(to_millis);
     let instance_label =
         options.instance_label.clone().unwrap_or_else(|| if co_located { "co-located" } else { "remote" }.to_owned());
     Report {

@@ -33,4 +33,4 @@ pub use operation::{Action, Operation, Step, Think};
 pub use plan::{Pacing, Plan, Scenario, Variant};
 pub use redact::redact_command;
 pub use request::{Connections, HttpVersion, Request, Resolve, Tls};
-pub use starter::{Secret, Starter};
+pub use starter::{Secret, Starter, is_secret};

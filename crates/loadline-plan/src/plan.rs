@@ -32,7 +32,7 @@ pub struct Scenario {
     pub operations: Vec<Operation>,
     /// Picks from `operations`.
     pub mix: Mix,
-    /// A sweep's stages, in order. `operations` and `mix` are then those of the first.
+    /// A sweep's stages, in order. `operations` and `mix` are then the whole mix with the first values, for a warm-up.
     pub variants: Vec<Variant>,
     pub rules: Rules,
     /// Whether the result may be used to size a deployment.
@@ -68,6 +68,17 @@ pub struct Pacing {
 }
 
 impl Plan {
+    /// A plan file if `target` names a file or looks like a plan's name, and otherwise a URL.
+    pub fn from_target(target: &str, flags: &RequestFlags) -> Result<Self, PlanError> {
+        let path = Path::new(target);
+        let is_yaml = path.extension().is_some_and(|end| end == "yaml" || end == "yml") && !target.contains(':');
+        if is_yaml || (path.exists() && !path.is_dir()) {
+            Self::from_file(path, flags)
+        } else {
+            Self::from_url(target, flags)
+        }
+    }
+
     /// A plan with one operation. Its names go into reports, so they hold neither the path nor the query.
     pub fn from_url(url: &str, flags: &RequestFlags) -> Result<Self, PlanError> {
         let request = flags.request(url)?;
@@ -135,13 +146,35 @@ impl Scenario {
 
     /// This scenario with the workload of one of its variants.
     pub fn with_variant(&self, variant: &Variant) -> Self {
-        Self { operations: variant.operations.clone(), mix: variant.mix.clone(), variants: Vec::new(), ..self.clone() }
+        let Variant { operations, mix, .. } = variant.clone();
+        let mut rules = self.rules.clone();
+        rules.operations.retain(|name, _| operations.iter().any(|operation| operation.name == *name));
+        Self { operations, mix, rules, variants: Vec::new(), ..self.clone() }
+    }
+
+    /// The scenarios to run under `profile`. A search has stages of its own, so each variant gets a search.
+    pub fn runs(&self, profile: Option<Profile>) -> Vec<Self> {
+        if profile != Some(Profile::Discover) || self.variants.is_empty() {
+            return vec![self.clone()];
+        }
+        let alone =
+            |variant: &Variant| Self { name: format!("{},{}", self.name, variant.name), ..self.with_variant(variant) };
+        self.variants.iter().map(alone).collect()
+    }
+
+    /// The most think time in one run of an operation. Load takes this long to build up.
+    pub fn longest_think(&self) -> Duration {
+        let think = |operation: &Operation| operation.steps.iter().filter_map(|step| Some(step.think?.longest)).sum();
+        self.all_operations().map(think).max().unwrap_or_default()
+    }
+
+    fn all_operations(&self) -> impl Iterator<Item = &Operation> {
+        self.operations.iter().chain(self.variants.iter().flat_map(|variant| &variant.operations))
     }
 
     /// Every step that it can run, in any variant.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        let swept = self.variants.iter().flat_map(|variant| &variant.operations);
-        self.operations.iter().chain(swept).flat_map(|operation| &operation.steps)
+        self.all_operations().flat_map(|operation| &operation.steps)
     }
 
     /// One URL for each origin that is known before the run.

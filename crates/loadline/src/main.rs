@@ -3,6 +3,7 @@
 mod compare;
 mod demo;
 mod exit;
+mod init;
 mod output;
 mod probe;
 mod report;
@@ -53,6 +54,12 @@ enum Command {
     Compare(compare::CompareArgs),
     /// Render a saved run again, or judge it under another --slo without new load
     Report(report::ReportArgs),
+    /// Write a starter plan from a URL or a pasted curl command
+    #[command(after_help = "Examples:\n  loadline init http://localhost:8080/orders -d @order.json\n  \
+                            pbpaste | loadline init --output shop.yaml")]
+    Init(init::InitArgs),
+    /// Print the JSON Schema of plan files, for editors
+    Schema,
     /// Run a built-in target or helper
     #[command(subcommand)]
     Serve(loadline_lab::Role),
@@ -66,6 +73,8 @@ fn main() -> ExitCode {
         Command::Discover(args) => block_on(run::run(Some(Profile::Discover), args)),
         Command::Compare(args) => compare::compare(&args),
         Command::Report(args) => report::report(&args),
+        Command::Init(args) => init::init(args),
+        Command::Schema => output::print(loadline_plan::PlanFile::schema()).map(|()| Exit::Done),
         Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::from),
     };
     outcome.unwrap_or_else(Fatal::report).into()

@@ -6,7 +6,8 @@ use loadline_core::{
     tally::Timing,
     units::{show_bytes, show_duration},
 };
-use loadline_load::{Exchange, Network, Probed, Reach};
+use loadline_load::{Exchange, Failure, Network, Probed, ProbedStep, Reach};
+use loadline_plan::is_secret;
 
 use crate::{
     exit::{Exit, Fatal},
@@ -30,17 +31,50 @@ pub async fn probe(args: ProbeArgs) -> Result<Exit, Fatal> {
         network.vet(&url).await.map_err(Fatal::configuration)?;
     }
     let mut exit = Exit::Done;
-    for scenario in plan.scenarios {
-        for probed in loadline_load::probe(Arc::new(scenario), network.clone(), plan.timeout).await {
-            output::print(printable(&describe(&probed)))?;
-            exit = exit.max(if probed.result.is_ok() { Exit::Done } else { Exit::GateMissed });
+    for scenario in &plan.scenarios {
+        let variants =
+            scenario.variants.iter().map(|variant| (format!(" {}", variant.name), scenario.with_variant(variant)));
+        let whole = scenario.variants.is_empty().then(|| (String::new(), scenario.clone()));
+        for (variant, workload) in variants.chain(whole) {
+            if plan.scenarios.len() > 1 || !variant.is_empty() {
+                output::print(printable(&format!("=== {}{variant}\n", scenario.name)))?;
+            }
+            for probed in loadline_load::probe(Arc::new(workload), network.clone(), plan.timeout).await {
+                output::print(printable(&describe(&probed)))?;
+                exit = exit.max(match probed.result {
+                    Err(Failure::Auth(_)) => Exit::SetupFailed,
+                    Err(_) if !probed.expected => Exit::GateMissed,
+                    _ => Exit::Done,
+                });
+            }
         }
     }
     Ok(exit)
 }
 
 fn describe(probed: &Probed) -> String {
+    let mut text = String::new();
+    let is_flow = probed.steps.iter().any(|step| step.name != probed.name);
+    for step in &probed.steps {
+        if is_flow {
+            let _ = writeln!(text, "--- {} › {}", probed.name, step.name);
+        }
+        text += &describe_step(step);
+    }
+    let place = probed.steps.last().filter(|_| is_flow).map(|step| format!(" at {}", step.name)).unwrap_or_default();
+    let _ = match &probed.result {
+        Ok(()) => writeln!(text, "{}: ok, every check passed", probed.name),
+        Err(failure) if probed.expected => writeln!(text, "{}: failed{place} as expected, {failure}", probed.name),
+        Err(failure) => writeln!(text, "{}: FAILED{place}, {failure}", probed.name),
+    };
+    text
+}
+
+fn describe_step(probed: &ProbedStep) -> String {
     let mut text: String = probed.exchanges.iter().map(exchange).collect();
+    for (name, value) in &probed.captures {
+        text += &field('=', name, format!("{value:.200}").as_bytes());
+    }
     let timings = probed.trace.timings().filter_map(|(timing, took)| {
         let name = match timing {
             Timing::Connect => "connect",
@@ -55,10 +89,6 @@ fn describe(probed: &Probed) -> String {
     if !timings.is_empty() {
         let _ = writeln!(text, "Timings: {}", timings.join(", "));
     }
-    let _ = match &probed.result {
-        Ok(()) => writeln!(text, "{}: ok, every check passed", probed.name),
-        Err(failure) => writeln!(text, "{}: FAILED, {failure}", probed.name),
-    };
     text
 }
 
@@ -78,10 +108,10 @@ fn exchange(exchange: &Exchange) -> String {
 
 /// A probe's output is often pasted into a ticket, so credentials stay out of it.
 fn field(direction: char, name: &str, value: &[u8]) -> String {
-    let lower = name.to_ascii_lowercase();
-    let is_secret =
-        ["authorization", "cookie", "token", "secret", "key", "password"].iter().any(|word| lower.contains(word));
-    format!("{direction} {name}: {}\n", if is_secret { "[hidden]".into() } else { String::from_utf8_lossy(value) })
+    format!(
+        "{direction} {name}: {}\n",
+        if is_secret(name) { "[hidden]".into() } else { String::from_utf8_lossy(value) }
+    )
 }
 
 fn body(bytes: &[u8]) -> String {
@@ -90,7 +120,7 @@ fn body(bytes: &[u8]) -> String {
     match bytes.len() {
         0 => "\n".to_owned(),
         _ if shown.contains(&0) => format!("\n[{size} of binary data]\n\n"),
-        ..=SHOWN_BYTES => format!("\n{}\n\n", text.trim_end()),
+        1..=SHOWN_BYTES => format!("\n{}\n\n", text.trim_end()),
         _ => format!("\n{text}\n[… {size} in all]\n\n"),
     }
 }

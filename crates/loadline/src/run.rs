@@ -168,11 +168,22 @@ pub async fn run(profile: Option<Profile>, args: RunArgs) -> Result<Exit, Fatal>
     let mut plan = args.target.plan()?;
     args.load.apply(&mut plan)?;
     let options = args.load.options(profile, &args.output);
+    let mut runs = Vec::new();
+    for scenario in plan.scenarios.iter().flat_map(|scenario| scenario.runs(profile)) {
+        // A plan's own rate makes the run a fixed one, as --rate does.
+        let profile = profile.or(scenario.pacing.rate.map(|_| Profile::Fixed)).unwrap_or(options.profile);
+        let options = Options { profile, ..options.clone() };
+        Run::check(&plan, &scenario, &options).await?;
+        runs.push((scenario, options));
+    }
     let interrupt = signals::interruption()?;
     let (mut exit, mut reports) = (Exit::Done, Vec::new());
     args.output.write_junit(&reports)?;
-    for scenario in &plan.scenarios {
-        let saved = measure(&plan, scenario, &options, &args.output.output, &interrupt).await?;
+    for (scenario, options) in &runs {
+        if interrupt.is_cancelled() {
+            return Ok(Exit::Interrupted);
+        }
+        let saved = measure(&plan, scenario, options, &args.output.output, &interrupt).await?;
         saved.print(&saved.answer, args.output.json)?;
         exit = exit.max(saved.exit);
         reports.push(saved.report);

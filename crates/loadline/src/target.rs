@@ -9,8 +9,11 @@ use crate::exit::Fatal;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct TargetArgs {
-    /// A URL
+    /// A URL or a plan file
     pub target: String,
+    /// The plan's scenarios to run: a name, names with commas between, or `all`
+    #[arg(long, value_name = "NAMES")]
+    pub scenario: Option<String>,
     /// Give up on a request this long after it was due [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
     pub timeout: Option<Duration>,
@@ -25,8 +28,10 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
+    /// The plan, with only the scenarios that were asked for.
     pub fn plan(&self) -> Result<Plan, Fatal> {
-        let mut plan = Plan::from_url(&self.target, &self.request)?;
+        let mut plan = Plan::from_target(&self.target, &self.request)?;
+        plan.scenarios = plan.select(self.scenario.as_deref())?.into_iter().cloned().collect();
         plan.timeout = self.timeout.unwrap_or(plan.timeout);
         plan.connections.max_body = self.max_body.or(plan.connections.max_body);
         plan.connections.allow_non_local = self.allow_non_local;

@@ -36,6 +36,8 @@ pub(super) fn untested_objectives(rules: &Rules, operations: &[OperationTally]) 
     let each = rules
         .operations
         .iter()
+        // A stage of a sweep runs only some of its scenario's operations.
+        .filter(|(name, _)| operations.iter().any(|op| op.name == **name))
         .filter(|(name, slo)| !slo.latency.is_empty() && !timed(Some(name)))
         .map(|(name, _)| format!("{name}: no data for its latency objective"));
     overall.into_iter().chain(each).map(|detail| Breach { signal: Signal::Slo, detail }).collect()

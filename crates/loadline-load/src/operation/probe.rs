@@ -12,7 +12,7 @@ use super::{Audience, Performer};
 use crate::{Client, Failure, Network, Response, Trace, generator::Outcome};
 
 /// A request and what came back, as `probe` shows it.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Exchange {
     pub request: Request,
     pub protocol: &'static str,
@@ -32,7 +32,6 @@ impl Exchange {
 #[derive(Debug)]
 pub struct Probed {
     pub name: String,
-    pub exchanges: Vec<Exchange>,
     /// The steps that were reached.
     pub steps: Vec<ProbedStep>,
     pub trace: Trace,
@@ -73,8 +72,7 @@ pub async fn probe(scenario: Arc<Scenario>, network: Arc<Network>, timeout: Dura
         let (trace, mut steps) = (Trace::default(), Vec::new());
         let Outcome { result, latency, expected } =
             performer.perform(index, Instant::now(), &trace, Audience::Probe(&mut steps)).await;
-        let exchanges = steps.iter().flat_map(|step| step.exchanges.clone()).collect();
-        probed.push(Probed { name: operation.name.clone(), exchanges, steps, trace, latency, result, expected });
+        probed.push(Probed { name: operation.name.clone(), steps, trace, latency, result, expected });
     }
     probed
 }

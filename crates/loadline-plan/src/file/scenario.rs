@@ -2,7 +2,10 @@
 
 use std::{cell::Cell, collections::BTreeSet};
 
-use loadline_core::rules::{Rules, Slo};
+use loadline_core::{
+    record::Profile,
+    rules::{Rules, Slo},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -73,14 +76,13 @@ impl<'a> Compiler<'a> {
     pub fn scenario(&mut self, name: At<&str>, spec: &'a ScenarioSpec) -> Result<Scenario, Fault> {
         let entries = self.entries(spec)?;
         self.used.extend(entries.iter().map(|entry| entry.operation.value.as_str()));
-        let mut variants = Vec::new();
-        for choice in spec.choices()? {
-            variants.push(self.variant(name, spec, &entries, &choice)?);
-        }
-        let Variant { operations, mix, .. } = variants[0].clone();
-        if spec.sweep.is_empty() {
-            variants.clear();
-        } else if let Some(sizing @ At { value: true, .. }) = spec.sizing {
+        let choices = spec.choices()?;
+        let whole_mix = choices[0].iter().copied().filter(|(key, _)| *key != "operation").collect();
+        let Variant { operations, mix, .. } = self.variant(name, spec, &entries, &whole_mix)?;
+        let swept = choices.iter().filter(|choice| !choice.is_empty());
+        let variants: Vec<_> =
+            swept.map(|choice| self.variant(name, spec, &entries, choice)).collect::<Result<_, _>>()?;
+        if let Some(sizing) = spec.sizing.filter(|sizing| sizing.value && !variants.is_empty()) {
             return Err(sizing.fault("a sweep compares its stages and sizes nothing; remove this key"));
         }
         let mut scope = self.scope.clone();
@@ -90,8 +92,14 @@ impl<'a> Compiler<'a> {
             layers.iter().try_for_each(|layer| layer.apply(&mut pacing, &scope)).map(|()| pacing)
         };
         let profiles = self.file.profiles.by_name().into_iter().zip(spec.profiles.by_name());
-        let profiles = profiles
-            .map(|((profile, plans), (_, own))| Ok((profile, pacing(&[&self.file.load, plans, &spec.load, own])?)));
+        let profiles = profiles.map(|((profile, plans), (_, own))| {
+            let mut layered = pacing(&[&self.file.load, plans, &spec.load, own])?;
+            // A smoke test stays gentle, whatever rate the plan has for its real runs.
+            if profile == Profile::Smoke.name() {
+                layered.rate = pacing(&[plans, own])?.rate;
+            }
+            Ok((profile, layered))
+        });
         Ok(Scenario {
             name: name.value.into(),
             operations,

@@ -10,8 +10,8 @@ use http::header;
 use serde_json::value::RawValue;
 use url::{Position, form_urlencoded};
 
-pub use self::secrets::Secret;
-use self::secrets::{Secrets, is_secret, literal};
+pub use self::secrets::{Secret, is_secret};
+use self::secrets::{Secrets, literal};
 use crate::{
     Plan, PlanError, Request, RequestFlags,
     address::authority,

@@ -40,6 +40,7 @@ pub fn literal(text: &str) -> String {
     text.replace("{{", "{{ '{{' }}")
 }
 
+/// Whether a header, parameter or field of this name is likely to hold a credential.
 pub fn is_secret(name: &str) -> bool {
     const PARTS: [&str; 14] = [
         "authoriz",
@@ -59,5 +60,7 @@ pub fn is_secret(name: &str) -> bool {
     ];
     const WORDS: [&str; 8] = ["auth", "key", "pass", "pwd", "jwt", "sig", "sid", "otp"];
     let name = name.to_lowercase();
-    PARTS.iter().any(|part| name.contains(part)) || name.split(['-', '_', '.']).any(|word| WORDS.contains(&word))
+    PARTS.iter().any(|part| name.contains(part))
+        || name.split(['-', '_', '.']).any(|word| WORDS.contains(&word))
+        || name.ends_with("key")
 }

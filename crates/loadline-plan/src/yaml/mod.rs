@@ -68,7 +68,7 @@ impl Source {
             Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
             Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
             Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
-            Error::Budget { .. } => format!(
+            other if is_over_limit(other) => format!(
                 "the file is past the limit of {DEPTH_LIMIT} levels of nesting or {NODE_LIMIT} values, aliases \
                  included; move bodies and data into files of their own"
             ),
@@ -110,5 +110,14 @@ impl Source {
     /// Parses a scalar, such as a status or a percentage.
     pub fn parsed<T: FromStr<Err: Display>>(&self, node: At<&Node>) -> Result<T, Fault> {
         self.scalar(node)?.value.parse().map_err(|error| node.fault(error))
+    }
+}
+
+fn is_over_limit(error: &Error) -> bool {
+    match error {
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => true,
+        // The scanner looks ahead through brackets, and meets its own limit before the budget sees them.
+        Error::ExternalMessage { msg, .. } => msg.contains("recursion limit"),
+        _ => false,
     }
 }
