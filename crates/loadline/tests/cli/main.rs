@@ -5,6 +5,7 @@ mod command;
 mod discover;
 mod fixed;
 mod interruption;
+mod plans;
 mod probe;
 mod saved_runs;
 mod serve;
