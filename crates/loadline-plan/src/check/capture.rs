@@ -68,7 +68,7 @@ impl Capture {
     /// A JSON `null` is nothing found: sending it on would only move the failure to a later step.
     pub fn take(&self, reply: Reply, values: &mut Values) -> Result<(), Mismatch<'_>> {
         let found = self.subject.find(reply)?;
-        let mut found = found.iter().filter(|value| !matches!(value, Value::Json(json) if json == "null"));
+        let mut found = found.iter().filter(|value| !value.is_null());
         let value = found.find_map(|value| match &self.regex {
             None => Some(value.borrowed()),
             Some(regex) => {

@@ -178,7 +178,7 @@ impl Term {
     pub(super) fn finish<'a>(&'a self, found: Option<Value<'a>>) -> Result<Value<'a>, RenderError> {
         let value = match (found, &self.default) {
             (Some(value), None) => value,
-            (Some(value), Some(_)) if !value.as_str().is_empty() => value,
+            (Some(value), Some(_)) if !value.as_str().is_empty() && !value.is_null() => value,
             (_, default) => default.as_ref().ok_or(RenderError::Missing)?.borrowed(),
         };
         match (self.cast, value) {

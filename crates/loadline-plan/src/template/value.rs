@@ -37,6 +37,10 @@ impl<'a> Value<'a> {
         text
     }
 
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Json(json) if json == "null")
+    }
+
     pub fn borrowed(&self) -> Value<'_> {
         match self {
             Self::Text(text) => Value::Text(text.as_ref().into()),

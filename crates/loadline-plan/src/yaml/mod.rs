@@ -67,6 +67,10 @@ impl Source {
             _ if self.is_bare_template(span) => "YAML reads a bare `{{` as a map; put the whole value in quotes".into(),
             Error::SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
             Error::SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
+            Error::Eof { .. } if self.text.trim().is_empty() => "the file is empty".into(),
+            Error::Unexpected { expected: "mapping start", .. } => {
+                "expected keys here, each written as `key: value` with a plain space after the colon".into()
+            }
             Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
             other if is_over_limit(other) => format!(
                 "the file is past the limit of {DEPTH_LIMIT} levels of nesting or {NODE_LIMIT} values, aliases \

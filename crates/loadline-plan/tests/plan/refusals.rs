@@ -62,6 +62,7 @@ fn each_fault_in_a_setting_names_its_cause_on_its_line() {
         ("scenarios: {all: {}}", "every scenario"),
         ("scenarios: {../x: {}}", "a name is"),
         ("scenarios: {s: {}, s: {}}", "duplicate"),
+        ("load: fast", "`key: value`"),
         ("slo: {p95: 200}", "with a unit"),
         ("slo: {errors: 1}", "percentage"),
         ("load: {start_rate: 9, max_rate: 1}", "above `max_rate`"),

@@ -12,7 +12,8 @@ fn plan(http: &str) -> loadline_plan::Plan {
         "targets:\n  api: http://localhost:1\n  admin: {{url: 'http://localhost:2', headers: {{x-key: k}}, auth: {{bearer: t}}}}\n\
          data: {{rows: {{file: rows.jsonl}}}}\nparams: {{on: true, list: [1, 2]}}\noperations:\n  a:\n    http: {http}"
     );
-    let row = json!({"text": AWKWARD, "id": 7, "code": "007", "digits": "12", "tags": ["x"], "path": "/a/b?c"});
+    let row =
+        json!({"text": AWKWARD, "id": 7, "none": null, "code": "007", "digits": "12", "tags": ["x"], "path": "/a/b?c"});
     compile(&text, &[("rows.jsonl", row.to_string().as_bytes()), ("logo.png", b"\x89PNG\r\n{{ x }}")]).unwrap()
 }
 
@@ -47,14 +48,14 @@ fn json_keeps_types_and_escapes_text() {
         text: "{{ rows.text }}"
         mixed: "{{ rows.id }}:{{ env.TOKEN }}"
         typed: ["{{ rows.id }}", "{{ rows.code }}", "{{ rows.tags }}", "{{ params.on }}", "{{ params.list }}"]
-        cast: ["{{ rows.digits | number }}", "{{ rows.id | string }}", "{{ env.UNSET | default(5) }}"]
+        cast: ["{{ rows.digits | number }}", "{{ rows.id | string }}", "{{ env.UNSET | default(5) }}", "{{ rows.none | default(6) }}"]
         written: [007, +15550100, 1.5, no, null, "{{ '{{' }} x }}"]"#,
     );
     let expected = json!({
         "text": AWKWARD,
         "mixed": "7:t/\"k",
         "typed": [7, "007", ["x"], true, [1, 2]],
-        "cast": [12, "7", 5],
+        "cast": [12, "7", 5, 6],
         "written": ["007", "+15550100", 1.5, "no", null, "{{ x }}"],
     });
     assert_eq!(serde_json::from_slice::<Value>(&request.body).unwrap(), expected);
