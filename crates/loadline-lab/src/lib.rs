@@ -7,6 +7,8 @@ mod gateway;
 mod lifetime;
 mod listen;
 mod queue;
+mod scheduler;
+mod token_bucket;
 mod upstream;
 mod worker;
 
@@ -20,6 +22,7 @@ pub use lifetime::{Running, serve};
 pub use listen::Listen;
 use listen::Listener;
 pub use queue::{QueueArgs, Work};
+pub use scheduler::{OpenError, SchedulerArgs};
 pub use worker::{WorkerArgs, find_browser};
 
 /// A built-in target or helper.
@@ -33,6 +36,8 @@ pub enum Role {
     Gateway(GatewayArgs),
     /// Turns the fixture's pages into Markdown, running their JavaScript in a real browser on request
     Worker(WorkerArgs),
+    /// A cron-to-webhook scheduler with CronLite's API, sound unless a defect is planted
+    Scheduler(Box<SchedulerArgs>),
 }
 
 impl Role {
@@ -54,6 +59,7 @@ impl Role {
             Self::Fixture(args) => (&args.listen, 8081),
             Self::Gateway(args) => (&args.listen, 8080),
             Self::Worker(args) => (&args.listen, 8000),
+            Self::Scheduler(args) => (&args.listen, 8080),
         }
     }
 
@@ -67,16 +73,21 @@ impl Role {
         }
     }
 
-    /// Does all that can fail, then gives the future that serves until it is dropped.
-    fn start(self, listener: Listener) -> Result<BoxFuture<'static, ()>, ServeError> {
-        match self {
-            Self::Queue(args) => queue::start(&args, listener),
-            Self::Fixture(args) => Ok(fixture::start(&args, listener)),
-            Self::Gateway(args) => Ok(gateway::start(args, listener)),
-            Self::Worker(args) => Ok(worker::start(args, listener)),
-        }
+    /// Does all that can fail, then serves until the runtime is dropped.
+    async fn start(self, listener: Listener) -> Result<Drain, ServeError> {
+        tokio::spawn(match self {
+            Self::Queue(args) => queue::start(&args, listener)?,
+            Self::Fixture(args) => fixture::start(&args, listener),
+            Self::Gateway(args) => gateway::start(args, listener),
+            Self::Worker(args) => worker::start(args, listener),
+            Self::Scheduler(args) => return scheduler::start(*args, listener).await,
+        });
+        Ok(Box::pin(async {}))
     }
 }
+
+/// Awaiting it finishes the work that a role has in hand.
+type Drain = BoxFuture<'static, ()>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -86,6 +97,12 @@ pub enum ServeError {
     Listen { address: SocketAddr, cause: io::Error },
     #[error("{name} is `{value}`, which is not a port; set it to a number up to 65535, or use --port")]
     PortVariable { name: &'static str, value: String },
+    #[error("HTTP_ADDR is `{0}`, which is not an address; write it as 127.0.0.1:8080 or :8080, or use --listen")]
+    AddressVariable(String),
+    #[error("anyone who can reach {0} could create jobs; set API_KEY, or listen on loopback")]
+    NoKey(SocketAddr),
+    #[error(transparent)]
+    Database(#[from] OpenError),
     #[error("cannot start the server: {0}")]
     Start(#[from] io::Error),
     #[error(transparent)]

@@ -5,7 +5,7 @@
 use std::{
     env,
     io::{self, Write},
-    net::SocketAddr,
+    net::{SocketAddr, ToSocketAddrs},
     thread,
 };
 
@@ -16,12 +16,13 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::{Role, ServeError, listen::Listener};
+use crate::{Drain, Role, ServeError, listen::Listener};
 
-/// Runs a role until SIGINT or SIGTERM. Prints `listening on http://ADDR` once it is ready.
+/// Runs a role until SIGINT or SIGTERM, then drains it unless a second signal comes. Prints `listening on http://ADDR`
+/// once it is ready.
 pub fn serve(role: Role) -> Result<(), ServeError> {
     let (address, watch_stdin) = (chosen_address(&role)?, role.listen().0.exit_on_stdin_close);
-    let (runtime, address) = launch(role, address)?;
+    let (runtime, address, drain) = launch(role, address)?;
     runtime.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
@@ -31,6 +32,11 @@ pub fn serve(role: Role) -> Result<(), ServeError> {
             _ = terminate.recv() => {}
             () = stdin_closed(), if watch_stdin => {}
         }
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            () = drain => {}
+        }
         Ok(())
     })
 }
@@ -38,7 +44,14 @@ pub fn serve(role: Role) -> Result<(), ServeError> {
 /// The port variable is read only when no flag decides, since Kubernetes sets names such as `FIXTURE_PORT` to URLs.
 fn chosen_address(role: &Role) -> Result<SocketAddr, ServeError> {
     let (listen, usual_port) = role.listen();
-    let variable = role.port_variable().filter(|_| listen.listen.is_none() && listen.port.is_none());
+    let undecided = listen.listen.is_none() && listen.port.is_none();
+    if let (Role::Scheduler(_), true, Ok(value)) = (role, undecided, env::var("HTTP_ADDR")) {
+        // As in Go, an address without a host means every interface.
+        let host = if value.starts_with(':') { "0.0.0.0" } else { "" };
+        let address = format!("{host}{value}").to_socket_addrs().ok().and_then(|mut found| found.next());
+        return address.ok_or(ServeError::AddressVariable(value));
+    }
+    let variable = role.port_variable().filter(|_| undecided);
     let port = match variable.and_then(|name| Some((name, env::var(name).ok()?))) {
         Some((name, value)) => value.parse().map_err(|_| ServeError::PortVariable { name, value })?,
         None => usual_port,
@@ -65,7 +78,7 @@ impl Running {
     pub fn start(words: &[&str]) -> Result<Self, ServeError> {
         let role = Role::parse(words)?;
         let address = role.listen().0.address(0);
-        let (runtime, address) = outside_async(|| launch(role, address))?;
+        let (runtime, address, _) = outside_async(|| launch(role, address))?;
         Ok(Self { address, runtime: Some(runtime) })
     }
 
@@ -90,7 +103,7 @@ fn outside_async<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-fn launch(role: Role, address: SocketAddr) -> Result<(Runtime, SocketAddr), ServeError> {
+fn launch(role: Role, address: SocketAddr) -> Result<(Runtime, SocketAddr, Drain), ServeError> {
     make_room_for_connections();
     let mut builder = Builder::new_multi_thread();
     if matches!(role, Role::Queue(_)) {
@@ -101,8 +114,8 @@ fn launch(role: Role, address: SocketAddr) -> Result<(Runtime, SocketAddr), Serv
     let _context = runtime.enter();
     let listener = Listener::bind(address)?;
     let address = listener.address;
-    runtime.spawn(role.start(listener)?);
-    Ok((runtime, address))
+    let drain = runtime.block_on(role.start(listener))?;
+    Ok((runtime, address, drain))
 }
 
 /// Best effort: a server that is refused this still works, with fewer connections or brief pauses.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::QueueArgs;
+use crate::token_bucket::TokenBucket;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Decision {
@@ -28,7 +29,7 @@ impl Admission {
         let bucket = args.rate_limit.map(|rate| {
             // With room for only one token, any jitter in the arrivals would be refused far below the limit.
             let burst = args.burst.map_or((rate.get() / 20.0).max(2.0), f64::from);
-            TokenBucket { per_second: rate.get(), burst, tokens: burst, filled: now }
+            TokenBucket::full(rate.get(), burst, now)
         });
         let QueueArgs { slots, service_time, queue_limit, sick_for, .. } = *args;
         Self { slots, service_time, queue_limit, bucket, sick_for, healthy_from: now }
@@ -51,25 +52,6 @@ impl Admission {
             }
         }
         Decision::Admit { sick: now < self.healthy_from }
-    }
-}
-
-struct TokenBucket {
-    per_second: f64,
-    burst: f64,
-    tokens: f64,
-    filled: Instant,
-}
-
-impl TokenBucket {
-    fn take(&mut self, now: Instant) -> bool {
-        self.tokens = (self.tokens + (now - self.filled).as_secs_f64() * self.per_second).min(self.burst);
-        self.filled = now;
-        let granted = self.tokens >= 1.0;
-        if granted {
-            self.tokens -= 1.0;
-        }
-        granted
     }
 }
 

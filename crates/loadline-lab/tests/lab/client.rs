@@ -1,6 +1,6 @@
 //! A small HTTP/1.1 client: one connection for each request.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -16,10 +16,14 @@ pub fn start(words: &str) -> Running {
 }
 
 pub async fn open(server: &Running, request: http::request::Builder, body: String) -> Response<Incoming> {
-    let stream = TcpStream::connect(server.address()).await.unwrap();
+    open_at(server.address(), request, body).await
+}
+
+pub async fn open_at(address: SocketAddr, request: http::request::Builder, body: String) -> Response<Incoming> {
+    let stream = TcpStream::connect(address).await.unwrap();
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
     tokio::spawn(connection);
-    let request = request.header("host", server.address().to_string()).body(Full::new(Bytes::from(body)));
+    let request = request.header("host", address.to_string()).body(Full::new(Bytes::from(body)));
     sender.send_request(request.unwrap()).await.unwrap()
 }
 

@@ -6,4 +6,5 @@ mod fixture;
 mod gateway;
 mod mcp;
 mod queue;
+mod scheduler;
 mod worker;
