@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod conclude;
+pub mod delivery;
 pub mod histogram;
 pub mod judge;
 pub mod matrix;

@@ -1,0 +1,28 @@
+//! The delivery audit's history, and all that follows from it: findings, measurements and the record.
+
+mod check;
+mod finding;
+mod history;
+mod index;
+mod measure;
+mod moment;
+mod promise;
+mod record;
+mod statistics;
+mod summary;
+
+pub use check::{Judgement, judge};
+pub use finding::{Code, Finding, Happening, Severity};
+pub use history::{
+    Act, Callback, Case, Execution, Fault, History, Id, Outcome, Recurrence, Reply, Scripted, SenderTimes, Signature,
+    State, Status, Stored, StoredAttempt, Stray, StrayKind, Strays, Trigger,
+};
+pub use index::{Attempt, Delivery, Index};
+pub use measure::{Measure, Measurement, Provenance};
+pub use moment::Moment;
+pub use promise::{Backoff, Guarantee, Next, Promises, RetryPolicy};
+pub use record::{
+    Audit, Call, Gauge, Observations, PREFLIGHT, SCHEMA_VERSION, ScenarioRecord, ScenarioStatus, Scrape, Window,
+};
+pub use statistics::Distribution;
+pub use summary::{Counts, Summary};

@@ -1,0 +1,158 @@
+//! The checker: a pure function from a history and a sender's promises to findings.
+
+mod callbacks;
+mod fate;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    Callback, Code, Delivery, Finding, Guarantee, History, Index, Moment, Outcome, Promises, Severity, StrayKind,
+    Strays, Summary, summary::Summing,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Judgement {
+    /// Critical ones first.
+    pub findings: Vec<Finding>,
+    /// One for each case of the history.
+    pub summaries: Vec<Summary>,
+    /// For each case, whether a backlog was still being delivered when the watch ended.
+    pub draining: Vec<bool>,
+    pub strays: Strays,
+}
+
+/// A finding, before it is given its execution and timeline.
+struct Breach {
+    code: Code,
+    evidence: String,
+    explained_by: Option<usize>,
+}
+
+struct Checker<'a> {
+    history: &'a History,
+    promises: &'a Promises,
+    draining: Vec<bool>,
+    /// The requests whose attempt id an earlier request had used.
+    reused: HashSet<u32>,
+    /// Those of the execution in hand.
+    breaches: Vec<Breach>,
+    findings: Vec<Finding>,
+}
+
+pub fn judge(history: &History, promises: &Promises) -> Judgement {
+    let index = Index::new(history);
+    let mut checker = Checker {
+        history,
+        promises,
+        draining: draining(history, &index, promises),
+        reused: reused_attempt_ids(history),
+        breaches: Vec::new(),
+        findings: Vec::new(),
+    };
+    let mut sums: Vec<_> = history.cases.iter().map(|_| Summing::default()).collect();
+    let mut fires = schedule::Fires::default();
+    for delivery in index.deliveries() {
+        checker.each_callback(delivery.callbacks);
+        checker.repeats(delivery);
+        checker.scheduled(delivery, &mut fires);
+        let decided = match delivery.outcome() {
+            Outcome::Accepted => checker.fate(delivery),
+            Outcome::Unknown => true,
+            Outcome::Refused => {
+                if !delivery.callbacks.is_empty() {
+                    checker.breach(Code::UnknownExecution, "the sender refused its trigger, and delivered it anyway");
+                }
+                true
+            }
+        };
+        sums[delivery.execution.case as usize].add(delivery, !decided, promises);
+        checker.file(delivery);
+    }
+    checker.missed_fires(&fires);
+
+    let mut strays = history.strays.clone();
+    for callbacks in index.unknown() {
+        match callbacks.iter().find(|callback| callback.is_authentic()) {
+            Some(authentic) => checker.unknown(authentic, callbacks),
+            None => callbacks.iter().for_each(|callback| strays.add(StrayKind::Unsigned, callback.arrived_at, None)),
+        }
+    }
+    let Checker { mut findings, draining, .. } = checker;
+    findings.sort_by_key(|finding| (finding.severity, finding.code));
+    Judgement { findings, summaries: sums.into_iter().map(Summing::finish).collect(), draining, strays }
+}
+
+/// A sender that is slow is not one that loses. It is behind if, near the end, long-awaited callbacks still came.
+fn draining(history: &History, index: &Index, promises: &Promises) -> Vec<bool> {
+    let long = promises.timeout / 2;
+    let mut draining = vec![false; history.cases.len()];
+    for delivery in index.deliveries() {
+        draining[delivery.execution.case as usize] |= delivery.callbacks.first().is_some_and(|first| {
+            first.arrived_at.since(delivery.owed_from()) > long && history.watched_until.since(first.arrived_at) < long
+        });
+    }
+    draining
+}
+
+fn reused_attempt_ids(history: &History) -> HashSet<u32> {
+    let mut first_use = HashMap::with_capacity(history.callbacks.len());
+    let reused = history.callbacks.iter().filter(|callback| {
+        let id = callback.attempt_id.as_deref();
+        id.is_some_and(|id| *first_use.entry(id).or_insert(callback.request) != callback.request)
+    });
+    reused.map(|callback| callback.request).collect()
+}
+
+impl Checker<'_> {
+    fn breach(&mut self, code: Code, evidence: impl Into<String>) {
+        self.breach_unless(None, code, evidence);
+    }
+
+    /// Keeps one breach of each code: the first, or the first that nothing explains.
+    fn breach_unless(&mut self, explained_by: Option<usize>, code: Code, evidence: impl Into<String>) {
+        let breach = Breach { code, evidence: evidence.into(), explained_by };
+        match self.breaches.iter_mut().find(|earlier| earlier.code == code) {
+            Some(earlier) if earlier.explained_by.is_some() && explained_by.is_none() => *earlier = breach,
+            Some(_) => {}
+            None => self.breaches.push(breach),
+        }
+    }
+
+    /// A fault explains only what the sender's guarantee allows it to cause.
+    fn excuse(&self, guarantee: Guarantee, from: Moment, until: Moment) -> Option<usize> {
+        self.history.fault_during(from, until).filter(|_| self.promises.guarantee == guarantee)
+    }
+
+    fn unknown(&mut self, authentic: &Callback, callbacks: &[&Callback]) {
+        let execution =
+            super::Execution { case: authentic.case, id: Some(authentic.execution_id.clone()), ..Default::default() };
+        self.breach(Code::UnknownExecution, "it came from the sender, but no trigger or schedule accounts for its id");
+        self.each_callback(callbacks);
+        self.file(Delivery { execution: &execution, case: &self.history.cases[authentic.case as usize], callbacks });
+    }
+
+    /// Turns the breaches in hand into findings on `delivery`.
+    fn file(&mut self, delivery: Delivery) {
+        if self.breaches.is_empty() {
+            return;
+        }
+        let timeline = timeline::of(delivery, self.history);
+        self.findings.extend(self.breaches.drain(..).map(|Breach { code, evidence, explained_by }| Finding {
+            code,
+            severity: match explained_by.is_some() || code == Code::RetryTiming {
+                true => Severity::Warning,
+                false => Severity::Critical,
+            },
+            scenario: delivery.case.scenario.clone(),
+            case: delivery.execution.case,
+            execution_id: delivery.execution.id.clone(),
+            evidence,
+            explained_by,
+            timeline: timeline.clone(),
+        }));
+    }
+}

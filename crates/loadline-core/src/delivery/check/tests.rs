@@ -1,0 +1,313 @@
+//! A history for each finding, and near misses that must raise none. Times are milliseconds.
+
+use std::time::Duration;
+
+use super::judge;
+use crate::{
+    delivery::{Code::*, *},
+    units::Ratio,
+};
+
+const OK: Reply = Reply::Answered(204);
+const BUSY: Reply = Reply::Answered(503);
+
+fn at(millis: u64) -> Moment {
+    Moment::default() + Duration::from_millis(millis)
+}
+
+fn promises() -> Promises {
+    let backoff = Backoff::Waits(vec![Duration::from_secs(2), Duration::from_secs(4)]);
+    Promises {
+        guarantee: Guarantee::AtLeastOnce,
+        timeout: Duration::from_secs(10),
+        reply_timeout: Duration::from_secs(5),
+        lease: Duration::from_secs(60),
+        retry: Some(RetryPolicy {
+            on: vec![429..=429, 500..=599],
+            never: vec![400..=499],
+            backoff,
+            jitter: Ratio::percent(0.0),
+        }),
+    }
+}
+
+struct Story(History);
+
+/// One accepted execution, `a`, watched for 30 s.
+fn story() -> Story {
+    let case = Case { script: vec![Scripted::ACCEPT], ended_at: Some(at(27_000)), ..Case::default() };
+    Story(History { cases: vec![case], watched_until: at(30_000), ..History::default() })
+        .trigger(Some("a"), Outcome::Accepted)
+}
+
+impl Story {
+    fn trigger(mut self, id: Option<&str>, outcome: Outcome) -> Self {
+        let trigger = Trigger { started_at: at(0), ended_at: at(10), outcome, status_code: None, error: None };
+        self.0.executions.push(Execution { id: id.map(Id::from), trigger: Some(trigger), ..Execution::default() });
+        self
+    }
+
+    fn callback(mut self, id: &str, arrived: u64, ended: u64, reply: Reply) -> Self {
+        let request = self.0.callbacks.len() as u32;
+        self.0.callbacks.push(Callback {
+            execution_id: id.into(),
+            other_id: None,
+            attempt_id: Some(request.to_string().into()),
+            request,
+            case: 0,
+            by_token: true,
+            signature: Signature::Valid,
+            digest: 1,
+            arrived_at: at(arrived),
+            ended_at: Some(at(ended)),
+            reply,
+        });
+        self
+    }
+
+    fn attempt(self, arrived: u64, reply: Reply) -> Self {
+        self.callback("a", arrived, arrived + 1, reply)
+    }
+
+    fn last(mut self, change: impl FnOnce(&mut Callback)) -> Self {
+        change(self.0.callbacks.last_mut().unwrap());
+        self
+    }
+
+    fn status(self, state: State, seen: u64) -> Self {
+        let text = format!("{state:?}").into();
+        let status = Status { state, text, seen_at: at(seen), pending_at: None, polled: true };
+        self.with(|history| history.executions[0].status = Some(status))
+    }
+
+    fn fault(self, began: u64, ended: u64, landed: bool) -> Self {
+        let [scenario, kind, service] = ["crash", "kill", "one"].map(str::to_owned);
+        let fault = Fault { scenario, kind, service, landed, began_at: at(began), ended_at: Some(at(ended)) };
+        self.with(|history| history.faults.push(fault))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut History)) -> Self {
+        change(&mut self.0);
+        self
+    }
+
+    fn judged(mut self) -> Judgement {
+        self.0.settle_unknown_triggers();
+        judge(&self.0, &promises())
+    }
+
+    #[track_caller]
+    fn raises(self, expected: &[Code]) {
+        let judgement = self.judged();
+        assert_eq!(judgement.findings.iter().map(|finding| finding.code).collect::<Vec<_>>(), expected);
+        assert_eq!(judgement.summaries[0].counts.undecided, 0);
+    }
+
+    #[track_caller]
+    fn is_undecided(self) {
+        let judgement = self.judged();
+        assert_eq!((judgement.findings.len(), judgement.summaries[0].counts.undecided), (0, 1));
+    }
+}
+
+#[test]
+fn sound_deliveries_raise_nothing() {
+    story().attempt(20, OK).status(State::Delivered, 30).raises(&[]);
+    story().attempt(5, OK).raises(&[]);
+    story().attempt(20, BUSY).attempt(2030, Reply::Dropped).attempt(6040, OK).raises(&[]);
+    story().attempt(20, BUSY).attempt(2030, BUSY).attempt(6040, BUSY).status(State::Failed, 6100).raises(&[]);
+    story().attempt(20, Reply::Answered(400)).status(State::Failed, 30).raises(&[]);
+    story().callback("a", 20, 5020, Reply::HungUp).attempt(7010, OK).raises(&[]);
+}
+
+#[test]
+fn silence_is_named_by_what_the_sender_claims() {
+    story().raises(&[Lost]);
+    story().status(State::Failed, 50).raises(&[Lost]);
+    story().status(State::Missing, 29_000).raises(&[Lost]);
+    story().status(State::Delivered, 50).raises(&[MissingCallback]);
+    story().status(State::Pending, 29_000).raises(&[Stuck]);
+    story().attempt(20, OK).status(State::Pending, 29_000).raises(&[Stuck]);
+}
+
+#[test]
+fn nothing_is_lost_before_it_is_overdue() {
+    story().with(|history| history.watched_until = at(9000)).is_undecided();
+    story().attempt(20, OK).status(State::Pending, 9000).is_undecided();
+    story().attempt(19_000, BUSY).is_undecided();
+    story().fault(5, 100, true).is_undecided();
+    story().fault(5, 100, false).raises(&[Lost]);
+    story().with(|history| history.strays.add(StrayKind::Oversized, at(20), Some(0))).is_undecided();
+}
+
+#[test]
+fn a_draining_backlog_is_not_a_loss() {
+    let behind = |arrived| story().trigger(Some("b"), Outcome::Accepted).callback("b", arrived, arrived, OK);
+    behind(29_000).is_undecided();
+    behind(15_000).raises(&[Lost]);
+}
+
+#[test]
+fn only_an_accepted_trigger_is_owed() {
+    let other = |id, outcome| story().attempt(20, OK).trigger(id, outcome);
+    other(None, Outcome::Refused).raises(&[]);
+    other(None, Outcome::Unknown).raises(&[]);
+    other(None, Outcome::Unknown).callback("b", 30, 31, OK).raises(&[]);
+    other(None, Outcome::Unknown).callback("b", 30, 31, OK).callback("c", 40, 41, OK).raises(&[UnknownExecution]);
+    other(None, Outcome::Unknown).callback("b", 30, 31, OK).callback("b", 40, 41, OK).raises(&[Duplicate]);
+    other(Some("b"), Outcome::Refused).callback("b", 30, 31, OK).raises(&[UnknownExecution]);
+}
+
+#[test]
+fn an_unsigned_stray_is_only_counted() {
+    let stray = story().attempt(20, OK).callback("b", 30, 31, OK).last(|it| it.signature = Signature::Missing);
+    let judgement = stray.judged();
+    assert_eq!((judgement.findings.len(), judgement.strays.counts[&StrayKind::Unsigned]), (0, 1));
+}
+
+#[test]
+fn repeats_after_a_success_are_duplicates() {
+    story().attempt(20, OK).attempt(40, OK).attempt(60, OK).raises(&[Duplicate]);
+    story().callback("a", 20, 500, OK).attempt(40, OK).raises(&[Duplicate, Overlap]);
+    story().attempt(20, OK).status(State::Delivered, 30).attempt(40, OK).raises(&[Duplicate, AfterTerminal]);
+    story().attempt(20, OK).attempt(28_000, OK).raises(&[Duplicate, LateDuplicate]);
+}
+
+#[test]
+fn a_fault_explains_a_duplicate_only_where_it_struck_and_the_guarantee_allows() {
+    let repeated = || story().attempt(20, OK).attempt(9000, OK);
+    let verdict = |judgement: Judgement| (judgement.findings[0].severity, judgement.findings[0].explained_by);
+    assert_eq!(verdict(repeated().fault(25, 100, true).judged()), (Severity::Warning, Some(0)));
+    for unexplained in [repeated().fault(25, 100, false), repeated().fault(5000, 6000, true)] {
+        assert_eq!(verdict(unexplained.judged()), (Severity::Critical, None));
+    }
+    assert_eq!(verdict(repeated().attempt(20_000, OK).fault(25, 100, true).judged()), (Severity::Critical, None));
+    let exactly = Promises { guarantee: Guarantee::ExactlyOnce, ..promises() };
+    assert_eq!(verdict(judge(&repeated().fault(25, 100, true).0, &exactly)), (Severity::Critical, None));
+}
+
+#[test]
+fn each_callback_is_held_to_its_signature_ids_and_payload() {
+    for signature in [Signature::Missing, Signature::Malformed, Signature::Wrong, Signature::Stale] {
+        story().attempt(20, OK).last(|it| it.signature = signature).raises(&[InvalidSignature]);
+    }
+    story().attempt(20, OK).last(|it| it.other_id = Some("b".into())).raises(&[IdMismatch]);
+    story().callback("b", 20, 21, OK).last(|it| it.other_id = Some("a".into())).raises(&[IdMismatch]);
+    let retried = || story().attempt(20, BUSY).attempt(2030, OK);
+    retried().last(|it| it.digest = 2).raises(&[PayloadChange]);
+    retried().last(|it| it.attempt_id = Some("0".into())).raises(&[RepeatedAttemptId]);
+    let batch = story().attempt(20, OK).trigger(Some("b"), Outcome::Accepted).callback("b", 20, 21, OK);
+    batch.last(|it| (it.request, it.attempt_id) = (0, Some("0".into()))).raises(&[]);
+}
+
+#[test]
+fn the_status_must_agree_with_the_receiver_and_the_database() {
+    story().attempt(20, OK).status(State::Failed, 30).raises(&[StatusContradiction]);
+    story().attempt(20, Reply::Answered(400)).status(State::Delivered, 30).raises(&[StatusContradiction]);
+    let stored = |read| {
+        let stored = Stored { read_at: at(read), status: Some("Pending".into()), ..Stored::default() };
+        let story = story().attempt(20, OK).status(State::Delivered, 30);
+        story.with(|history| history.executions[0].stored = Some(stored.into()))
+    };
+    stored(40).raises(&[DatabaseMismatch]);
+    stored(25).raises(&[]);
+}
+
+#[test]
+fn retries_follow_the_policy() {
+    story().attempt(20, BUSY).raises(&[RetryCount]);
+    story().attempt(20, Reply::Answered(429)).status(State::Failed, 30).raises(&[RetryCount]);
+    story().attempt(20, Reply::Answered(400)).attempt(2030, OK).raises(&[RetryCount]);
+    story().attempt(20, BUSY).attempt(2030, BUSY).attempt(6040, BUSY).attempt(9000, BUSY).raises(&[RetryCount]);
+    story().attempt(20, BUSY).attempt(500, OK).raises(&[RetryTiming]);
+    story().attempt(20, BUSY).attempt(4000, OK).raises(&[RetryTiming]);
+    story().attempt(20, BUSY).attempt(9000, OK).fault(1000, 1100, true).raises(&[]);
+    let closed = || story().with(|history| history.cases[0].script.clear());
+    closed().status(State::Failed, 6100).raises(&[]);
+    closed().status(State::Failed, 100).raises(&[RetryCount]);
+    closed().status(State::Pending, 29_000).raises(&[Stuck]);
+}
+
+#[test]
+fn a_recurring_job_fires_once_at_each_due_time() {
+    let fired = |times: &[u64]| {
+        let recurrence = Recurrence { every: Duration::from_secs(5), from: at(1), until: at(10_000) };
+        let mut story = story().attempt(20, OK).with(|history| history.cases[0].recurrence = Some(recurrence));
+        for (number, &time) in times.iter().enumerate() {
+            let (id, times) = (number.to_string(), SenderTimes { scheduled_at: Some(at(time)), ..Default::default() });
+            story.0.executions.push(Execution { id: Some(id.as_str().into()), times, ..Execution::default() });
+            story = story.callback(&id, time + 50, time + 51, OK);
+        }
+        story
+    };
+    fired(&[5000, 10_000]).raises(&[]);
+    fired(&[5000, 10_000, 15_000]).raises(&[]);
+    fired(&[10_000]).raises(&[MissedFire]);
+    fired(&[5000, 5000, 10_000]).raises(&[ExtraFire]);
+    fired(&[5000, 7000, 10_000]).raises(&[ExtraFire]);
+}
+
+#[test]
+fn a_finding_names_its_execution_and_shows_its_timeline() {
+    let finding = story().attempt(20, OK).attempt(40, OK).judged().findings.remove(0);
+    assert_eq!(finding.execution_id.as_deref(), Some("a"));
+    let expected = [
+        "trigger sent",
+        "trigger accepted",
+        "callback 1 arrived, attempt id 0",
+        "callback 1 answered with 204",
+        "callback 2 arrived, attempt id 1",
+        "callback 2 answered with 204",
+        "watch ended",
+    ];
+    assert_eq!(finding.timeline.iter().map(|happening| &happening.what).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn formulas_give_the_stated_differences_and_leave_out_warm_ups() {
+    let attempt = |id: &str, started, finished| StoredAttempt {
+        attempt_id: Some(id.into()),
+        status_code: None,
+        started_at: Some(at(started)),
+        finished_at: Some(at(finished)),
+    };
+    let attempts = vec![attempt("0", 18, 23), attempt("1", 2028, 2035)];
+    let story = story().attempt(20, BUSY).attempt(2030, OK).status(State::Delivered, 2100);
+    let story = story.trigger(Some("b"), Outcome::Accepted).callback("b", 900, 901, OK).with(|history| {
+        history.executions[0].times.created_at = Some(at(4));
+        history.executions[0].stored = Some(Stored { claimed_at: Some(at(15)), attempts, ..Stored::default() }.into());
+        history.executions[1].warmup = true;
+    });
+    let summary = story.judged().summaries.remove(0);
+    let means: Vec<_> = summary.timings.iter().map(|(measure, timing)| (measure.name(), timing.mean)).collect();
+    let expected = [
+        ("api_trigger_latency_ms", 10.0),
+        ("queue_wait_ms", 11.0),
+        ("claim_to_dispatch_ms", 3.0),
+        ("terminal_persistence_lag_ms", 69.0),
+        ("end_to_end_delivery_ms", 20.0),
+        ("webhook_rtt_ms", 6.0),
+        ("receiver_processing_ms", 1.0),
+        ("retry_backoff_actual_ms", 2005.0),
+        ("retry_backoff_error_ms", 5.0),
+    ];
+    assert_eq!(means, expected);
+    assert_eq!((summary.retry_rate, summary.success_rate), (Ratio::of(1, 2), Ratio::of(2, 2)));
+}
+
+#[test]
+fn a_hundred_thousand_clean_executions_raise_nothing() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut story = story().attempt(20, OK);
+    for number in 1..100_000 {
+        let (id, arrived) = (format!("execution-{number}"), random.u64(1..4000));
+        story = story.trigger(Some(&id), Outcome::Accepted);
+        story = match number % 10 {
+            0 => story.callback(&id, arrived, arrived + 1, BUSY).callback(&id, arrived + 2005, arrived + 2006, OK),
+            _ => story.callback(&id, arrived, arrived + random.u64(..50), OK),
+        };
+    }
+    story.0.callbacks.sort_by_key(|callback| callback.arrived_at);
+    let judgement = story.judged();
+    assert_eq!((judgement.findings.len(), judgement.summaries[0].counts.delivered), (0, 100_000));
+}

@@ -1,0 +1,340 @@
+//! What an audit did and saw, with no opinion on it.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::Moment;
+use crate::units::millis;
+
+/// An execution's or an attempt's id, as the sender wrote it.
+pub type Id = Arc<str>;
+
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    pub cases: Vec<Case>,
+    pub executions: Vec<Execution>,
+    /// In order of arrival.
+    pub callbacks: Vec<Callback>,
+    pub strays: Strays,
+    pub faults: Vec<Fault>,
+    /// When the receiver stopped listening. Nothing can be said of later times.
+    pub watched_until: Moment,
+}
+
+/// Executions that share a job, a reply script and a concurrency, and so may share statistics.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Case {
+    pub scenario: String,
+    pub label: String,
+    pub job_id: Option<String>,
+    /// Without its token.
+    pub target_url: String,
+    /// The reply to each attempt of one execution. The last repeats. Empty when nothing listens at the URL.
+    pub script: Vec<Scripted>,
+    pub concurrency: u32,
+    pub recurrence: Option<Recurrence>,
+    pub began_at: Moment,
+    /// When the audit stopped waiting for this case. Absent if it was cut short.
+    pub ended_at: Option<Moment>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Scripted {
+    #[serde(rename = "delay_ms", with = "millis")]
+    pub delay: Duration,
+    pub act: Act,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Act {
+    Answer(u16),
+    /// Never answer, and leave it to the sender to give up.
+    Hang,
+    /// Close the connection without an answer.
+    Drop,
+}
+
+impl Scripted {
+    pub const ACCEPT: Self = Self::at_once(Act::Answer(204));
+
+    pub const fn at_once(act: Act) -> Self {
+        Self { delay: Duration::ZERO, act }
+    }
+}
+
+/// A job that fires at every multiple of `every`. It was certainly live from `from` to `until`.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Recurrence {
+    #[serde(rename = "every_ms", with = "millis")]
+    pub every: Duration,
+    pub from: Moment,
+    pub until: Moment,
+}
+
+impl Recurrence {
+    pub fn due(self) -> impl Iterator<Item = Moment> {
+        let first = self.from.floor(self.every) + self.every;
+        std::iter::successors(Some(first), move |due| Some(*due + self.every)).take_while(move |due| *due <= self.until)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Execution {
+    /// An index into [`History::cases`].
+    pub case: u32,
+    pub sample: u32,
+    pub warmup: bool,
+    pub correlation_id: Option<Id>,
+    #[serde(rename = "execution_id")]
+    pub id: Option<Id>,
+    /// Absent when the sender's own schedule began it.
+    pub trigger: Option<Trigger>,
+    pub status: Option<Status>,
+    #[serde(flatten)]
+    pub times: SenderTimes,
+    #[serde(rename = "database")]
+    pub stored: Option<Box<Stored>>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Trigger {
+    pub started_at: Moment,
+    pub ended_at: Moment,
+    pub outcome: Outcome,
+    pub status_code: Option<u16>,
+    /// The class of failure.
+    pub error: Option<Arc<str>>,
+}
+
+/// Only an accepted trigger can be lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Accepted,
+    Refused,
+    /// The sender may or may not have acted on it, so neither a callback nor silence is a finding.
+    Unknown,
+}
+
+/// What the sender's API last said of an execution.
+#[derive(Debug, Clone, Serialize)]
+pub struct Status {
+    pub state: State,
+    /// The sender's own word.
+    pub text: Arc<str>,
+    /// The first look that saw a terminal state, or else the latest look.
+    pub seen_at: Moment,
+    /// The last look that saw it pending. The state changed between the two.
+    pub pending_at: Option<Moment>,
+    /// Whether it was polled from its last callback on. Only then does `seen_at` bound the sender's lag usefully.
+    pub polled: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Pending,
+    Delivered,
+    Failed,
+    /// The sender does not know the id.
+    Missing,
+}
+
+impl State {
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Delivered | Self::Failed)
+    }
+}
+
+/// By the sender's clock.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct SenderTimes {
+    pub scheduled_at: Option<Moment>,
+    pub fired_at: Option<Moment>,
+    pub created_at: Option<Moment>,
+}
+
+/// An execution as the sender's database has it.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Stored {
+    pub read_at: Moment,
+    pub status: Option<Arc<str>>,
+    pub claimed_at: Option<Moment>,
+    /// In the order that they began.
+    pub attempts: Vec<StoredAttempt>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct StoredAttempt {
+    pub attempt_id: Option<Id>,
+    pub status_code: Option<u16>,
+    pub started_at: Option<Moment>,
+    pub finished_at: Option<Moment>,
+}
+
+/// One event of one request to the receiver.
+#[derive(Debug, Clone, Serialize)]
+pub struct Callback {
+    pub execution_id: Id,
+    /// The header's id, where it is not the body's.
+    pub other_id: Option<Id>,
+    pub attempt_id: Option<Id>,
+    /// Events that came in one request share this.
+    pub request: u32,
+    /// The case whose URL it came to, or that was running if all share one URL.
+    pub case: u32,
+    /// Whether that URL held a token, which only the sender was given.
+    pub by_token: bool,
+    pub signature: Signature,
+    /// A hash of the payload.
+    #[serde(serialize_with = "hexadecimal")]
+    pub digest: u64,
+    pub arrived_at: Moment,
+    /// Absent while the request is open.
+    pub ended_at: Option<Moment>,
+    pub reply: Reply,
+}
+
+fn hexadecimal<S: serde::Serializer>(digest: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{digest:016x}"))
+}
+
+impl Callback {
+    /// Whether only the sender could have made it.
+    pub fn is_authentic(&self) -> bool {
+        self.signature == Signature::Valid || (self.signature == Signature::NotUsed && self.by_token)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signature {
+    Valid,
+    /// The sender does not sign.
+    NotUsed,
+    Missing,
+    Malformed,
+    Wrong,
+    /// Right, but its timestamp is outside the scheme's window.
+    Stale,
+}
+
+impl Signature {
+    /// `None` if the sender does not sign.
+    pub fn is_valid(self) -> Option<bool> {
+        (self != Self::NotUsed).then_some(self == Self::Valid)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    #[default]
+    Open,
+    Answered(u16),
+    Dropped,
+    /// The sender closed the connection before any answer.
+    HungUp,
+}
+
+impl Reply {
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Answered(200..=299))
+    }
+}
+
+/// Requests that named no execution.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Strays {
+    pub counts: BTreeMap<StrayKind, u64>,
+    /// For each case, the requests to its URL that could not be read. One may have been a delivery.
+    pub unreadable: BTreeMap<u32, u64>,
+    pub first: Vec<Stray>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Stray {
+    pub kind: StrayKind,
+    pub arrived_at: Moment,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StrayKind {
+    UnknownPath,
+    Oversized,
+    /// Cut short, or with no execution id where the sender file says that there is one.
+    Malformed,
+    /// It names an execution that the audit did not begin, and nothing shows that the sender made it.
+    Unsigned,
+    /// The history was full.
+    Unrecorded,
+}
+
+impl Strays {
+    const LISTED: usize = 100;
+
+    pub fn add(&mut self, kind: StrayKind, arrived_at: Moment, case: Option<u32>) {
+        *self.counts.entry(kind).or_default() += 1;
+        if let Some(case) = case {
+            *self.unreadable.entry(case).or_default() += 1;
+        }
+        if self.first.len() < Self::LISTED {
+            self.first.push(Stray { kind, arrived_at });
+        }
+    }
+}
+
+/// Something that the audit did to one of the sender's services.
+#[derive(Debug, Clone, Serialize)]
+pub struct Fault {
+    pub scenario: String,
+    pub kind: String,
+    pub service: String,
+    /// Whether it was seen to take effect. One that did not explains nothing.
+    pub landed: bool,
+    pub began_at: Moment,
+    /// When it was undone.
+    pub ended_at: Option<Moment>,
+}
+
+impl History {
+    /// The last fault that was in force at some time from `from` to `until`, as an index into `faults`.
+    pub fn fault_during(&self, from: Moment, until: Moment) -> Option<usize> {
+        self.faults.iter().rposition(|fault| {
+            fault.landed && fault.began_at <= until && fault.ended_at.is_none_or(|ended| ended >= from)
+        })
+    }
+
+    /// Gives each trigger whose reply was lost the id of a callback that no other trigger accounts for.
+    pub fn settle_unknown_triggers(&mut self) {
+        let is_open = |execution: &Execution| {
+            execution.id.is_none() && execution.trigger.as_ref().is_some_and(|it| it.outcome == Outcome::Unknown)
+        };
+        if !self.executions.iter().any(is_open) {
+            return;
+        }
+        let mut known: HashSet<Id> = self.executions.iter().filter_map(|execution| execution.id.clone()).collect();
+        let mut waiting = BTreeMap::<u32, Vec<&mut Execution>>::new();
+        for execution in self.executions.iter_mut().rev().filter(|execution| is_open(execution)) {
+            waiting.entry(execution.case).or_default().push(execution);
+        }
+        for callback in &self.callbacks {
+            let is_earlier = |execution: &mut &mut Execution| {
+                execution.trigger.as_ref().is_some_and(|trigger| trigger.started_at <= callback.arrived_at)
+            };
+            if !known.contains(&callback.execution_id)
+                && let Some(execution) = waiting.get_mut(&callback.case).and_then(|open| open.pop_if(is_earlier))
+            {
+                known.insert(callback.execution_id.clone());
+                execution.id = Some(callback.execution_id.clone());
+            }
+        }
+    }
+}

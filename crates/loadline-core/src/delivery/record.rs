@@ -1,0 +1,213 @@
+//! The record of an audit, and each scenario's verdict.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Serialize;
+
+use super::{Counts, Distribution, Finding, History, Judgement, Moment, Promises, Severity, Summary};
+use crate::units::{millis, show_count};
+
+pub const SCHEMA_VERSION: &str = "1.0";
+/// The scenario name of the executions that prove that a callback can arrive.
+pub const PREFLIGHT: &str = "preflight";
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Audit {
+    pub schema_version: &'static str,
+    pub run_id: String,
+    pub sender: String,
+    /// What was audited in the sender's place, if anything was.
+    pub stand_in: Option<String>,
+    pub command: String,
+    pub started_at: Moment,
+    pub finished_at: Moment,
+    pub interrupted: bool,
+    /// Why the audit could not run, or could not clean up.
+    pub errors: Vec<String>,
+    /// How a level of `load` fell short of --min-load-throughput.
+    pub missed_gate: Option<String>,
+    pub environment: BTreeMap<&'static str, String>,
+    pub configuration: BTreeMap<&'static str, String>,
+    pub promises: Promises,
+    pub watched: Option<Window>,
+    pub scenarios: Vec<ScenarioRecord>,
+    pub observations: Observations,
+    pub limitations: Vec<String>,
+    #[serde(skip)]
+    pub history: History,
+    #[serde(skip)]
+    pub judgement: Judgement,
+}
+
+/// When the receiver listened, and for how long at the end it did nothing else.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Window {
+    pub from: Moment,
+    pub until: Moment,
+    #[serde(rename = "quiet_ms", with = "millis")]
+    pub quiet: Duration,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ScenarioRecord {
+    pub name: String,
+    pub status: ScenarioStatus,
+    pub reason: Option<String>,
+    /// What passing means.
+    pub expected: &'static str,
+    pub started_at: Option<Moment>,
+    pub finished_at: Option<Moment>,
+}
+
+/// In rising order of precedence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ScenarioStatus {
+    Passed,
+    Skipped,
+    Inconclusive,
+    Failed,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Observations {
+    /// Every request but triggers and status look-ups, which the executions hold.
+    pub api: Vec<Call>,
+    pub status_requests: u64,
+    pub metrics: Vec<Scrape>,
+    pub database: Vec<Gauge>,
+    /// What was done to the managed stack.
+    pub process_control: Vec<super::Happening>,
+    /// CPU time that the receiver's thread used.
+    pub receiver_cpu_seconds: Option<f64>,
+    /// How long the checker took.
+    pub judging_seconds: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Call {
+    pub scenario: String,
+    pub operation: String,
+    pub started_at: Moment,
+    pub latency_ms: f64,
+    pub status_code: Option<u16>,
+    pub error: Option<String>,
+}
+
+/// One instance's metrics, before the first scenario or after the named one.
+#[derive(Debug, Clone, Serialize)]
+pub struct Scrape {
+    pub after: Option<String>,
+    pub instance: String,
+    pub at: Moment,
+    pub values: BTreeMap<String, f64>,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Gauge {
+    pub scenario: String,
+    pub name: String,
+    pub at: Moment,
+    pub value: Option<f64>,
+    pub error: Option<String>,
+}
+
+impl ScenarioRecord {
+    /// Lowers the status to `status` if that is worse, and adds the reason.
+    pub fn mark(&mut self, status: ScenarioStatus, reason: impl Into<String>) {
+        let reason = reason.into();
+        self.reason = Some(match self.reason.take() {
+            Some(earlier) if earlier.contains(&reason) => earlier,
+            Some(earlier) if status > self.status => format!("{reason}; {earlier}"),
+            Some(earlier) => format!("{earlier}; {reason}"),
+            None => reason,
+        });
+        self.status = self.status.max(status);
+    }
+}
+
+impl Observations {
+    /// The successful calls of each scenario and operation, in order of first use.
+    pub fn api_latency(&self) -> Vec<(&str, &str, Distribution)> {
+        let mut groups: Vec<(&str, &str, Vec<f64>)> = Vec::new();
+        for call in self.api.iter().filter(|call| call.error.is_none()) {
+            match groups.iter_mut().find(|group| group.0 == call.scenario && group.1 == call.operation) {
+                Some(group) => group.2.push(call.latency_ms),
+                None => groups.push((&call.scenario, &call.operation, vec![call.latency_ms])),
+            }
+        }
+        groups
+            .into_iter()
+            .filter_map(|(scenario, name, values)| Some((scenario, name, Distribution::of(values)?)))
+            .collect()
+    }
+}
+
+impl Audit {
+    /// Takes in the judgement of the history, and holds each scenario to it.
+    pub fn conclude(&mut self, judgement: Judgement) {
+        self.judgement = judgement;
+        if self.findings().iter().any(|finding| finding.scenario == PREFLIGHT) {
+            self.scenarios.push(ScenarioRecord {
+                name: PREFLIGHT.to_owned(),
+                status: ScenarioStatus::Passed,
+                reason: None,
+                expected: "the executions that test the receiver's address are delivered like any other",
+                started_at: None,
+                finished_at: None,
+            });
+        }
+        let mut scenarios = std::mem::take(&mut self.scenarios);
+        scenarios.iter_mut().for_each(|scenario| self.hold(scenario));
+        self.scenarios = scenarios;
+    }
+
+    fn hold(&self, scenario: &mut ScenarioRecord) {
+        let mut codes = BTreeMap::<_, u64>::new();
+        for finding in self.findings().iter().filter(|it| it.scenario == scenario.name && it.explained_by.is_none()) {
+            *codes.entry(finding.code).or_default() += 1;
+        }
+        if !codes.is_empty() {
+            let each = codes.iter().map(|(code, count)| format!("{} × {}", show_count(*count), code.name()));
+            scenario.mark(ScenarioStatus::Failed, each.collect::<Vec<_>>().join(", "));
+        }
+        for (number, (case, summary)) in self.cases().enumerate() {
+            let Counts { undecided, overdue, .. } = summary.counts;
+            if case.scenario != scenario.name {
+                continue;
+            } else if undecided > 0 {
+                let why = match self.judgement.draining[number] {
+                    true => "a backlog was still draining; raise --timeout",
+                    false if self.history.strays.unreadable.contains_key(&(number as u32)) => {
+                        "callbacks came that were over 64 KiB or named no execution; check the sender file's `callback`"
+                    }
+                    false => "the watch ended before they were settled or overdue",
+                };
+                let reason = format!("{} of `{}` undecided: {why}", show_count(undecided), case.label);
+                scenario.mark(ScenarioStatus::Inconclusive, reason);
+            } else if overdue > 0 && self.history.fault_during(case.began_at, self.history.watched_until).is_none() {
+                let reason = format!("{} of `{}` arrived, but later than --timeout", show_count(overdue), case.label);
+                scenario.mark(ScenarioStatus::Failed, reason);
+            }
+        }
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        &self.judgement.findings
+    }
+
+    pub fn has_critical_finding(&self) -> bool {
+        self.findings().iter().any(|finding| finding.severity == Severity::Critical)
+    }
+
+    pub fn cases(&self) -> impl Iterator<Item = (&super::Case, &Summary)> {
+        self.history.cases.iter().zip(&self.judgement.summaries)
+    }
+
+    /// The worst status, except that a skipped scenario counts only when all were.
+    pub fn status(&self) -> ScenarioStatus {
+        let statuses = self.scenarios.iter().map(|scenario| scenario.status);
+        statuses.filter(|status| *status != ScenarioStatus::Skipped).max().unwrap_or(ScenarioStatus::Skipped)
+    }
+}
