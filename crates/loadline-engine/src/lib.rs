@@ -1,5 +1,6 @@
 //! Runs a scenario: one stage driver under every profile. It draws nothing and writes no file; it emits events.
 
+pub mod audit;
 mod course;
 mod driver;
 mod event;

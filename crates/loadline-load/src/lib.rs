@@ -23,7 +23,7 @@ pub use failure::Failure;
 pub use generator::{Generator, GeneratorSettings, Progress, StartError};
 pub use guard::{Reach, Refusal};
 pub use network::{Network, NetworkError};
-pub use operation::{AuthError, Exchange, Probed, ProbedStep, probe};
+pub use operation::{AuthError, Called, Caller, Exchange, Probed, ProbedStep, probe};
 pub use trace::Trace;
 
 /// The runtime that a [`Client`] needs: it keeps its connections in tasks that stay on one thread.

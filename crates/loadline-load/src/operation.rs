@@ -1,5 +1,6 @@
 //! Carries out a scenario's operations. This is what the load loop calls for each slot.
 
+mod call;
 mod cookies;
 mod http;
 mod oauth;
@@ -20,6 +21,7 @@ use loadline_plan::{
 use self::cookies::Jar;
 pub(crate) use self::oauth::Tokens;
 pub use self::{
+    call::{Called, Caller},
     oauth::AuthError,
     probe::{Exchange, Probed, ProbedStep, probe},
 };

@@ -3,6 +3,7 @@
 //! Every source gives raw [`Reading`](loadline_core::tracker::Reading)s, and the core's tracker judges them.
 
 mod cgroup;
+mod database;
 mod host;
 mod keyed;
 mod listener;
@@ -13,9 +14,10 @@ mod process;
 mod prometheus;
 mod source;
 
+pub use database::{Database, DatabaseError};
 pub use host::{Machine, machine, own_cpu_time};
 pub use listener::{Listener, find_listener};
 pub use loadline_core::tracker::{Combine, Limits, MetricKind, Reading};
 pub use observers::Observers;
-pub use prometheus::{collector::collector_page, metric::Selector};
+pub use prometheus::{collector::collector_page, metric::Selector, series_values};
 pub use source::{ObserveError, Service, Source};

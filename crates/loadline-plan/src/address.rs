@@ -5,6 +5,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 /// A URL that can be sent, and the `user:password` that was written in it.
+#[derive(Clone)]
 pub struct Address {
     pub url: Url,
     pub credentials: Option<Vec<u8>>,

@@ -17,6 +17,7 @@ mod operation;
 mod plan;
 mod redact;
 mod request;
+pub mod sender;
 mod starter;
 pub mod template;
 pub mod yaml;

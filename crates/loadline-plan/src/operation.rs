@@ -85,10 +85,16 @@ impl Operation {
 
     /// Takes the next row of each data file, and the next number of the sequence.
     pub fn begin(&self, seed: u64) -> Result<Values, RenderError> {
+        self.begin_with(seed, |_| {})
+    }
+
+    /// `give` sets the variables that were declared outside the operation.
+    pub(crate) fn begin_with(&self, seed: u64, give: impl FnOnce(&mut Values)) -> Result<Values, RenderError> {
         // Two operations should not draw the same random values.
         let seed = self.name.bytes().fold(seed, |seed, byte| seed.wrapping_mul(31).wrapping_add(byte.into()));
         let number = self.cursor.as_ref().map_or(0, |cursor| cursor.fetch_add(1, Ordering::Relaxed));
         let mut values = Values::new(number, seed);
+        give(&mut values);
         for (variable, template) in &self.vars {
             let json = template.render(&mut values)?;
             values.set(*variable, Value::from_json(serde_json::from_slice(&json).map_err(|_| RenderError::NotJson)?));

@@ -1,8 +1,8 @@
 //! Writing files so that a reader, or a crash, never meets half of one.
 
 use std::{
-    fs::{self, Permissions},
-    io::{self, Write},
+    fs::{self, File, Permissions},
+    io::{self, BufWriter, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -16,7 +16,7 @@ pub enum ReportError {
 }
 
 impl ReportError {
-    fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub(crate) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Write { path: path.to_owned(), cause }
     }
 }
@@ -28,12 +28,22 @@ pub fn to_json(record: &impl Serialize) -> String {
 
 /// Replaces `path` in one step, creating its directory if need be.
 pub fn write_atomically(path: &Path, contents: &str) -> Result<(), ReportError> {
+    stream_atomically(path, |out| out.write_all(contents.as_bytes()))
+}
+
+/// The same, for contents too large to hold in memory.
+pub(crate) fn stream_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> Result<(), ReportError> {
     let write = || {
         let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         fs::create_dir_all(directory)?;
         // A temporary file starts private. This mode leaves it to the umask, as for any other file.
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
-        file.write_all(contents.as_bytes())?;
+        let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+        let mut out = BufWriter::with_capacity(1 << 16, file.as_file());
+        fill(&mut out)?;
+        out.into_inner()?;
         file.as_file().sync_data()?;
         file.persist(path)?;
         Ok(())

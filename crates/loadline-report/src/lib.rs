@@ -1,6 +1,7 @@
 //! Records into files and words. Nothing here measures or judges: every view is a function of a record.
 
 mod answer;
+pub mod audit;
 pub mod compare;
 mod directory;
 pub mod document;

@@ -12,10 +12,11 @@ use crate::output;
 
 pub const HELP: &str = "Exit codes:
   0    Finished, valid and within its rules
-  1    Set-up, process-control or output failure
+  1    Set-up, process-control or output failure; in an audit also a failed scenario
   2    Bad or unsafe configuration; nothing was sent
+  3    A critical delivery finding, under --fail-on-correctness
   4    The target missed a gate, no rate was stable, or a comparison found a regression
-  5    The measurement is invalid or inconclusive
+  5    The measurement is invalid or inconclusive, or every scenario was skipped
   130  Interrupted; the report is written";
 
 /// In rising order of precedence, so that `max` picks the one that applies when several do.
@@ -25,6 +26,7 @@ pub enum Exit {
     GateMissed,
     Invalid,
     SetupFailed,
+    CriticalFinding,
     BadConfiguration,
     Interrupted,
 }
@@ -35,6 +37,7 @@ impl From<Exit> for ExitCode {
             Exit::Done => 0,
             Exit::SetupFailed => 1,
             Exit::BadConfiguration => 2,
+            Exit::CriticalFinding => 3,
             Exit::GateMissed => 4,
             Exit::Invalid => 5,
             Exit::Interrupted => 130,

@@ -1,5 +1,6 @@
 //! The `loadline` command: arguments, terminal views and exit codes.
 
+mod audit;
 mod compare;
 mod demo;
 mod exit;
@@ -60,6 +61,10 @@ enum Command {
     Init(init::InitArgs),
     /// Print the JSON Schema of plan files, for editors
     Schema,
+    /// Check that a webhook or job system delivers everything, once, signed and on time
+    #[command(after_help = "Examples:\n  loadline audit cronlite\n  \
+                            loadline audit sender.yaml --scenario smoke,retry --fail-on-correctness")]
+    Audit(Box<audit::AuditArgs>),
     /// Run a built-in target or helper
     #[command(subcommand)]
     Serve(loadline_lab::Role),
@@ -75,6 +80,7 @@ fn main() -> ExitCode {
         Command::Report(args) => report::report(&args),
         Command::Init(args) => init::init(args),
         Command::Schema => output::print(loadline_plan::PlanFile::schema()).map(|()| Exit::Done),
+        Command::Audit(args) => block_on(audit::audit(args)),
         Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::from),
     };
     outcome.unwrap_or_else(Fatal::report).into()

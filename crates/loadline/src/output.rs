@@ -2,7 +2,7 @@
 
 use std::{
     fmt::{Display, Write as _},
-    io::{self, Write},
+    io::{self, BufWriter, Stdout, Write},
 };
 
 use loadline_report::Answer;
@@ -10,7 +10,12 @@ use loadline_report::Answer;
 use crate::exit::Fatal;
 
 pub fn print(text: impl Display) -> Result<(), Fatal> {
-    match write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()) {
+    write(|out| write!(out, "{text}"))
+}
+
+pub fn write(fill: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> Result<(), Fatal> {
+    let mut out = BufWriter::new(io::stdout());
+    match fill(&mut out).and_then(|()| out.flush()) {
         // A reader such as `head` has had all that it wanted.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Fatal::setup(format_args!("cannot write to standard output: {error}")))

@@ -143,7 +143,6 @@ impl LoadArgs {
     }
 
     pub fn options(&self, profile: Option<Profile>, output: &OutputArgs) -> Options {
-        let words: Vec<_> = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
         Options {
             profile: profile.unwrap_or(if self.rate.is_some() { Profile::Fixed } else { Profile::Smoke }),
             pace: self.rate,
@@ -158,10 +157,20 @@ impl LoadArgs {
             pid: self.pid,
             instance_label: output.instance_label.clone(),
             comparable: output.comparable,
-            git_revision: env::var("LOADLINE_GIT_REVISION").ok().filter(|revision| !revision.is_empty()),
-            command: redact_command(&[vec!["loadline".to_owned()], words].concat()),
+            git_revision: git_revision(),
+            command: command_line(),
         }
     }
+}
+
+pub fn git_revision() -> Option<String> {
+    env::var("LOADLINE_GIT_REVISION").ok().filter(|revision| !revision.is_empty())
+}
+
+/// This command, as a report may show it.
+pub fn command_line() -> String {
+    let words: Vec<_> = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    redact_command(&[vec!["loadline".to_owned()], words].concat())
 }
 
 pub async fn run(profile: Option<Profile>, args: RunArgs) -> Result<Exit, Fatal> {

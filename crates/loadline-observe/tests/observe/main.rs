@@ -1,5 +1,6 @@
 //! The observers against real processes, sockets and exporters on this machine.
 
+mod database;
 mod exporter;
 #[cfg(target_os = "linux")]
 mod listener;

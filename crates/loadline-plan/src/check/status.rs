@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, str::FromStr};
 
 /// Status codes and classes, typed as `200`, `200,404` or `2xx`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Statuses(pub(super) Vec<RangeInclusive<u16>>);
+pub struct Statuses(pub(crate) Vec<RangeInclusive<u16>>);
 
 impl Statuses {
     pub fn contains(&self, status: u16) -> bool {

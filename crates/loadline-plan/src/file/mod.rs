@@ -1,9 +1,9 @@
 //! The plan file: its keys, its JSON Schema, and how it becomes a [`Plan`].
 
-mod operation;
+pub(crate) mod operation;
 mod rules;
 mod scenario;
-mod settings;
+pub(crate) mod settings;
 
 use loadline_core::units::parse_positive_duration;
 use schemars::{JsonSchema, generate::SchemaSettings};

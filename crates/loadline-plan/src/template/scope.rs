@@ -102,6 +102,11 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
+    /// Sets a parameter to text that did not come from the file, and so is not read as a template.
+    pub(crate) fn set_param(&mut self, name: &str, text: &str) {
+        self.params.insert(name.into(), Rc::new(Term::constant(Value::text(text.to_owned()))));
+    }
+
     /// Refuses a parameter that no template so far has used. Misspelt, it would leave a default in force unnoticed.
     pub fn check_param_is_used(&self, name: At<&str>) -> Result<(), Fault> {
         let used = &self.done.borrow().used_params;

@@ -1,0 +1,207 @@
+//! The sender as the audit calls it: its operations, spread over its instances, and what their replies mean.
+
+use std::{cell::Cell, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, header};
+use loadline_core::delivery::{Id, Moment, Outcome, SenderTimes, State, Trigger};
+use loadline_load::{Called, Caller, Failure, Network, NetworkError, Reach};
+use loadline_plan::{
+    Action, Address, Check, JsonPath, Operation, Request, Scenario, basic_auth,
+    http::RequestTemplate,
+    sender::{Api, Given, Sender, SenderOperation, StatusShape},
+    template::{RenderError, Value, Values},
+};
+
+use crate::{Clock, Secrets, receiver::events::first};
+
+/// A page of a thousand executions, or of metrics, fits many times over.
+const MAX_BODY: u64 = 8 << 20;
+/// How much of an error's body is quoted.
+const QUOTED: usize = 200;
+/// Failures that come before any byte of a request is sent.
+const UNSENT: [&str; 6] = ["connection_refused", "connect", "dns", "tls", "address_refused", "missed"];
+
+/// Must be used inside a [`loadline_load::local_runtime`].
+pub struct Remote {
+    pub sender: Sender,
+    pub secrets: Secrets,
+    network: Arc<Network>,
+    caller: Caller,
+    clock: Clock,
+    seed: u64,
+    turn: Cell<usize>,
+}
+
+/// The values that every operation on one job is given.
+#[derive(Debug, Clone, Default)]
+pub struct Job(pub Vec<(String, Value<'static>)>);
+
+#[derive(Debug)]
+pub struct Reply {
+    pub started_at: Moment,
+    pub ended_at: Moment,
+    pub status: Option<u16>,
+    pub failure: Option<Failure>,
+    pub body: Bytes,
+    pub captures: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Triggered {
+    pub trigger: Trigger,
+    pub id: Option<Id>,
+    pub reply: Reply,
+}
+
+/// One execution, as a status look-up has it.
+#[derive(Debug, Clone)]
+pub struct Looked {
+    pub id: Option<Id>,
+    pub state: State,
+    pub text: Arc<str>,
+    pub times: SenderTimes,
+}
+
+impl Job {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+}
+
+impl Remote {
+    pub fn new(sender: Sender, clock: Clock, seed: u64) -> Self {
+        let mut connections = sender.connections.clone();
+        connections.max_body = Some(MAX_BODY);
+        let network = Arc::new(Network::new(connections, Reach::Loopback));
+        let scenario = Scenario::single("trigger", sender.instances[0].trigger.operation.clone());
+        // Never so short that a hurried audit mistakes a busy machine for a dead sender.
+        let timeout = sender.promises.timeout.max(Duration::from_secs(10));
+        let caller = Caller::new(scenario, network.clone(), timeout, seed);
+        let secrets = Secrets::default();
+        sender.secrets.iter().for_each(|secret| secrets.add(secret));
+        // Short values are ports and switches, which would blot out ordinary words and numbers.
+        sender.environment_values.iter().filter(|value| value.len() >= 8).for_each(|value| secrets.add(value));
+        Self { sender, secrets, network, caller, clock, seed, turn: Cell::new(0) }
+    }
+
+    /// Refuses, before anything is sent, any address that may not be audited.
+    pub async fn vet(&self, more: &[Address]) -> Result<(), NetworkError> {
+        for url in self.sender.instances.iter().flat_map(Api::urls).chain(more.iter().map(|it| &it.url)) {
+            self.network.vet(url).await?;
+        }
+        Ok(())
+    }
+
+    /// Each instance in turn.
+    pub fn api(&self) -> &Api {
+        let instances = &self.sender.instances;
+        &instances[self.turn.replace(self.turn.get() + 1) % instances.len()]
+    }
+
+    pub async fn call(&self, operation: &SenderOperation, job: &Job, more: Given<'_>) -> Reply {
+        self.perform(&operation.operation, operation.begin(self.seed, &job.0, more)).await
+    }
+
+    /// A bare request, with none of the sender's credentials.
+    pub async fn get(&self, address: &Address) -> Reply {
+        let mut request = Request::new(Method::GET, address.url.clone());
+        let credentials = address.credentials.as_deref().and_then(|it| basic_auth(it).parse::<HeaderValue>().ok());
+        request.headers.extend(credentials.map(|value| (header::AUTHORIZATION, value)));
+        let operation =
+            Operation::single("get", Action::Http(RequestTemplate::fixed(request, false)), Check::default());
+        self.perform(&operation, operation.begin(self.seed)).await
+    }
+
+    async fn perform(&self, operation: &Operation, values: Result<Values, RenderError>) -> Reply {
+        let started_at = self.clock.now();
+        let Called { result, reply, captures } = match values {
+            Ok(values) => self.caller.call(operation, values).await,
+            Err(error) => Called { result: Err(error.into()), reply: None, captures: Vec::new() },
+        };
+        let (status, body) = reply.unzip();
+        let (failure, body) = (result.err(), body.unwrap_or_default());
+        Reply { started_at, ended_at: self.clock.now(), status, failure, body, captures }
+    }
+
+    pub async fn trigger(&self, job: &Job, correlation_id: &Id, sample: u32) -> Triggered {
+        let more = [("correlation_id", Value::text(&**correlation_id)), ("sample", Value::number(sample))];
+        let reply = self.call(&self.api().trigger, job, &more).await;
+        let outcome = match (&reply.failure, reply.status) {
+            (None, _) => Outcome::Accepted,
+            // A 5xx may come after the work was committed, and so may a reply that fails a check.
+            (Some(_), Some(300..500)) => Outcome::Refused,
+            (Some(failure), None) if UNSENT.contains(&&*failure.name()) => Outcome::Refused,
+            (Some(_), _) => Outcome::Unknown,
+        };
+        let captured = reply.captures.iter().rfind(|(name, _)| name == "execution_id");
+        let id = captured.map(|(_, id)| id.as_str().into()).or(self.sender.takes_ids.then(|| correlation_id.clone()));
+        let error = reply.failure.as_ref().map(|failure| failure.name().into());
+        let Reply { started_at, ended_at, status: status_code, .. } = reply;
+        Triggered { trigger: Trigger { started_at, ended_at, outcome, status_code, error }, id, reply }
+    }
+
+    /// Reads the reply to a `status` operation. A 404 is an answer.
+    pub fn one(&self, reply: &Reply) -> Result<Looked, String> {
+        match reply.status {
+            Some(404) => Ok(Looked { id: None, state: State::Missing, text: "".into(), times: SenderTimes::default() }),
+            _ => self.looked(self.readable(reply)?, &reply.body),
+        }
+    }
+
+    /// Reads the reply to a `list` operation.
+    pub fn page(&self, reply: &Reply) -> Result<Vec<Looked>, String> {
+        let shape = self.readable(reply)?;
+        let items = shape.items.as_ref().and_then(|path| path.find(&reply.body).ok());
+        let items = items.ok_or("the list of executions is not JSON")?;
+        items.iter().map(|item| self.looked(shape, item.as_str().as_bytes())).collect()
+    }
+
+    fn readable(&self, reply: &Reply) -> Result<&StatusShape, String> {
+        match self.explain(reply) {
+            Some(why) => Err(why),
+            None => self.sender.status.as_ref().ok_or_else(|| "the sender file has no `status`".to_owned()),
+        }
+    }
+
+    fn looked(&self, shape: &StatusShape, json: &[u8]) -> Result<Looked, String> {
+        let field = |path: &Option<JsonPath>| first(path.as_ref()?, json);
+        let time = |path| field(path)?.parse().ok();
+        let text = first(&shape.status, json).ok_or("a reply has nothing at the sender file's `fields.status`")?;
+        let is_in = |words: &[String]| words.iter().any(|word| *word == text);
+        let state = match (is_in(&shape.delivered), is_in(&shape.failed)) {
+            (true, _) => State::Delivered,
+            (_, true) => State::Failed,
+            _ => State::Pending,
+        };
+        let times = SenderTimes {
+            scheduled_at: time(&shape.scheduled_at),
+            fired_at: time(&shape.fired_at),
+            created_at: time(&shape.created_at),
+        };
+        Ok(Looked { id: field(&shape.id).map(Id::from), state, text: text.into(), times })
+    }
+
+    /// Why a call failed, with the remedy and without secrets.
+    pub fn explain(&self, reply: &Reply) -> Option<String> {
+        let failure = reply.failure.as_ref()?;
+        // Cut after redaction, or half of a secret could be left.
+        let body = self.secrets.redact(String::from_utf8_lossy(&reply.body).trim());
+        let body: String = body.chars().take(QUOTED).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let said = |status: &u16| format!("HTTP {status} {body}").trim_end().to_owned();
+        Some(match failure {
+            Failure::Status(status @ (401 | 403)) => {
+                format!("the sender refused the API key ({}); check --api-key or its variable", said(status))
+            }
+            Failure::Status(status @ 429) => {
+                format!("the sender's own rate limit refused it ({}); raise that limit", said(status))
+            }
+            Failure::Status(status) => format!("the sender answered {}", said(status)),
+            Failure::Timeout => "the sender did not answer within --timeout".to_owned(),
+            other if other.name() == "connection_refused" => {
+                "nothing accepts connections at the sender's address; start it, or check --base-url".to_owned()
+            }
+            other => self.secrets.redact(&other.to_string()),
+        })
+    }
+}

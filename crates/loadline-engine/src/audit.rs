@@ -1,0 +1,180 @@
+//! The delivery audit: scenarios over the operations that a sender file declares, then one judgement of it all.
+
+mod case;
+mod diagnostics;
+mod options;
+mod preflight;
+mod record;
+mod recurring;
+mod sample;
+mod scenarios;
+mod session;
+mod status;
+
+use std::{
+    io,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use loadline_core::delivery::{Audit, ScenarioStatus, Window, judge};
+use loadline_delivery::{Clock, Receiver, Remote};
+use loadline_load::{NetworkError, Reach};
+use loadline_observe::{Database, DatabaseError};
+use loadline_plan::{
+    PlanError,
+    sender::{Inputs, Sender, SenderFile},
+};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use self::options::{AuditOptions, Scenario};
+use self::session::Session;
+
+/// How long an interrupted audit waits for the id of a job that is being created, so that it can delete it.
+const CREATION_GRACE: Duration = Duration::from_secs(5);
+
+/// Nothing has been sent to the sender when any of these is raised.
+#[derive(Debug, thiserror::Error)]
+pub enum AuditError {
+    #[error("{0}")]
+    Options(String),
+    #[error(transparent)]
+    Sender(#[from] PlanError),
+    #[error(transparent)]
+    Network(#[from] NetworkError),
+    #[error(transparent)]
+    Database(DatabaseError),
+    #[error("the receiver cannot listen on {0} ({1}); choose another --receiver-addr")]
+    Listen(SocketAddr, io::Error),
+}
+
+impl AuditError {
+    /// Whether the user's words are at fault, rather than the machine.
+    pub fn is_configuration(&self) -> bool {
+        !matches!(self, Self::Listen(..))
+    }
+}
+
+/// Takes a line of progress.
+pub type Progress<'a> = &'a dyn Fn(&str);
+
+pub async fn audit(
+    file: &SenderFile,
+    options: &AuditOptions,
+    interrupt: &CancellationToken,
+    progress: Progress<'_>,
+) -> Result<Audit, AuditError> {
+    options.check(file)?;
+    let clock = Clock::start();
+    let mut audit = record::blank(&compile(file, options)?, options, clock);
+    run(&mut audit, file, options, clock, interrupt, progress).await?;
+
+    let began = Instant::now();
+    audit.history.settle_unknown_triggers();
+    audit.conclude(judge(&audit.history, &audit.promises));
+    audit.observations.judging_seconds = Some(began.elapsed().as_secs_f64());
+    audit.missed_gate = options.min_load_throughput.and_then(|least| record::missed_gate(&audit, least));
+    (audit.finished_at, audit.interrupted) = (clock.now(), interrupt.is_cancelled());
+    Ok(audit)
+}
+
+fn compile(file: &SenderFile, options: &AuditOptions) -> Result<Sender, PlanError> {
+    let mut sender = file.compile(&Inputs {
+        base_urls: &options.base_urls,
+        api_key: options.api_key.as_deref(),
+        secrets: &options.webhook_secrets,
+        timings: &options.timings,
+        environment: &|name| std::env::var(name).ok(),
+    })?;
+    sender.connections.allow_non_local = options.allow_non_local;
+    Ok(sender)
+}
+
+/// Fills in `audit`'s history and observations.
+async fn run(
+    audit: &mut Audit,
+    file: &SenderFile,
+    options: &AuditOptions,
+    clock: Clock,
+    interrupt: &CancellationToken,
+    progress: Progress<'_>,
+) -> Result<(), AuditError> {
+    let remote = Remote::new(compile(file, options)?, clock, options.seed);
+    options.secrets().for_each(|secret| remote.secrets.add(&secret));
+    remote.vet(&options.metrics_urls).await?;
+    let database = match connect(options).await? {
+        Ok(database) => database,
+        Err(missing) => {
+            record::skip_all(audit, &remote.secrets.redact(&missing.to_string()));
+            return Ok(());
+        }
+    };
+    // Asking raises the limit, which a high concurrency needs at both ends.
+    loadline_load::descriptor_limit();
+    let address = options.listen_address(&remote.sender);
+    let receiver = Receiver::start(address, remote.sender.callback.clone(), clock);
+    let receiver = receiver.map_err(|error| AuditError::Listen(address, error))?;
+    let from = clock.now();
+    let session = Session::new(audit, options, remote, receiver, database, clock, progress);
+    record::describe(audit, &session);
+
+    let mut quiet = Duration::ZERO;
+    let work = async {
+        if let Err(why) = session.preflight().await {
+            return audit.errors.push(format!("The audit could not begin: {why}."));
+        }
+        session.scrape(None).await;
+        for (position, scenario) in options.scenarios.iter().enumerate() {
+            session.perform(position, *scenario).await;
+        }
+        if !session.history.borrow().executions.is_empty() {
+            progress("Watching for late duplicates");
+            sleep(options.settle).await;
+            quiet = options.settle;
+            session.last_look().await;
+        }
+    };
+    let interrupted = async {
+        interrupt.cancelled().await;
+        timeout(CREATION_GRACE, session.creating.write()).await
+    };
+    tokio::select! {
+        () = work => {}
+        _ = interrupted => {}
+    }
+    audit.errors.extend(session.delete_jobs().await);
+
+    let Session { receiver, history, observations, scenarios, .. } = session;
+    let received = receiver.finish();
+    (audit.history, audit.observations, audit.scenarios) = (history.take(), observations.take(), scenarios.take());
+    (audit.history.callbacks, audit.history.strays) = (received.callbacks, received.strays);
+    if audit.history.executions.is_empty() && !audit.errors.is_empty() {
+        // After a failed preflight, they show a mistake in the set-up, which the error names.
+        audit.history.callbacks.clear();
+    }
+    audit.history.watched_until = received.until;
+    audit.observations.receiver_cpu_seconds = Some(received.cpu.as_secs_f64());
+    audit.watched = Some(Window { from, until: received.until, quiet });
+    for scenario in &mut audit.scenarios {
+        match (scenario.started_at, interrupt.is_cancelled()) {
+            (None, true) => scenario.mark(ScenarioStatus::Skipped, "the audit was interrupted before it"),
+            (None, false) => scenario.mark(ScenarioStatus::Skipped, "the preflight failed"),
+            (Some(_), true) if quiet.is_zero() && scenario.status != ScenarioStatus::Skipped => {
+                scenario.mark(ScenarioStatus::Inconclusive, "the audit was interrupted before its quiet period ended");
+            }
+            (Some(_), _) => {}
+        }
+    }
+    Ok(())
+}
+
+/// The inner error is a database that is not there, which skips the scenarios.
+async fn connect(options: &AuditOptions) -> Result<Result<Option<Database>, DatabaseError>, AuditError> {
+    let Some(url) = options.database_url.as_ref().filter(|_| options.diagnostic) else { return Ok(Ok(None)) };
+    let reach = if options.allow_non_local { Reach::Anywhere } else { Reach::Loopback };
+    match Database::connect(url, reach).await {
+        Err(error @ (DatabaseError::NotAUrl | DatabaseError::Refused(_))) => Err(AuditError::Database(error)),
+        other => Ok(other.map(Some)),
+    }
+}

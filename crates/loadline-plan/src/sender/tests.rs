@@ -1,0 +1,65 @@
+use super::*;
+
+const SMALL: &str = "
+trigger:
+  http: {url: 'http://127.0.0.1:1/send', json: {id: '{{ correlation_id }}', to: '{{ callback_url }}'}}
+callback: {execution_id: $.id, signature: none}
+";
+
+fn compile(file: Result<SenderFile, PlanError>, secrets: &[String], timings: &Timings) -> Result<Sender, String> {
+    let inputs = Inputs { base_urls: &[], api_key: Some("{{ key"), secrets, timings, environment: &|_| None };
+    file.and_then(|file| file.compile(&inputs)).map_err(|error| error.to_string())
+}
+
+fn refusal(text: &str, secrets: &[String]) -> String {
+    compile(SenderFile::parse(Source::new("mine.yaml", text)), secrets, &Timings::default()).err().unwrap()
+}
+
+#[test]
+fn a_sender_is_known_by_what_its_operations_use() {
+    let traits = |file| {
+        let sender = compile(file, &[], &Timings::default()).unwrap();
+        (sender.takes_url, sender.takes_ids, sender.secrets.len())
+    };
+    assert_eq!(traits(SenderFile::load("cronlite")), (true, false, 1));
+    assert_eq!(traits(SenderFile::load("alertmanager")), (false, true, 0));
+    assert_eq!(traits(SenderFile::parse(Source::new("mine.yaml", SMALL))), (true, true, 0));
+}
+
+#[test]
+fn only_a_stand_in_or_a_stated_backoff_shortens_the_built_in_policy() {
+    let first_wait = |stand_in, backoff| {
+        let timings = Timings { fast_test: true, stand_in, backoff, ..Timings::default() };
+        let sender = compile(SenderFile::load("cronlite"), &[], &timings).unwrap();
+        (sender.is_shortened, sender.promises.wait_after(1).unwrap().as_millis())
+    };
+    assert_eq!(first_wait(false, None), (false, 30_000));
+    assert_eq!(first_wait(true, None), (true, 300));
+    assert_eq!(first_wait(false, Some(vec![Duration::from_millis(7)])), (true, 7));
+}
+
+#[test]
+fn a_file_that_could_not_be_audited_is_refused_in_its_place() {
+    let cases = [
+        ("{{ correlation_id }}", "1", "nothing ties a callback to this trigger"),
+        ("{{ correlation_id }}", "{{ corelation_id }}", "did you mean `correlation_id`"),
+        ("none", "github", "there is no secret to verify with"),
+        ("none", "strip", "did you mean `stripe`"),
+        ("none", "{header: a, content: '{timestamp}.{body}'}", "needs `timestamp_header`"),
+        ("none", "{header: a, content: x}", "must cover `{body}`"),
+        ("$.id", "{}", "give a `header`"),
+        ("none}", "none}\npromises: {retry: {on: 5xx}}", "give either `backoff`"),
+        ("none}", "none}\nstatus: {fields: {status: $.s}, delivered: [a]}", "give `one`, `list` or both"),
+    ];
+    for (from, to, message) in cases {
+        let refusal = refusal(&SMALL.replace(from, to), &[]);
+        assert!(refusal.contains(message) && refusal.contains("mine.yaml:"), "{refusal}");
+    }
+}
+
+#[test]
+fn an_empty_or_undecodable_secret_is_refused() {
+    assert!(refusal(&SMALL.replace("none", "github"), &[String::new()]).contains("is empty"));
+    assert!(refusal(&SMALL.replace("none", "svix"), &["whsec_".into()]).contains("is empty"));
+    assert!(refusal(&SMALL.replace("none", "svix"), &["whsec_#".into()]).contains("not base64"));
+}

@@ -1,0 +1,97 @@
+//! An audit's four files, and its answer in a few lines.
+
+mod attempts;
+mod document;
+mod findings;
+mod json;
+mod timings;
+
+use std::{io, path::Path};
+
+use loadline_core::{
+    delivery::{Audit, Counts, Index, PREFLIGHT, ScenarioStatus, Severity},
+    units::{show_count, show_duration},
+};
+
+use crate::{
+    Answer, ReportError,
+    file::{stream_atomically, write_atomically},
+    html, markdown,
+    wording::{counted, name_of},
+};
+
+const JSON_FILE: &str = "benchmark-results.json";
+const CSV_FILE: &str = "benchmark-results.csv";
+const MARKDOWN_FILE: &str = "benchmark-report.md";
+pub const HTML_FILE: &str = "benchmark-report.html";
+
+/// Fails if `directory` cannot be written, so that no audit is wasted on it.
+pub fn prepare(directory: &Path) -> Result<(), ReportError> {
+    let created = std::fs::create_dir_all(directory).and_then(|()| tempfile::tempfile_in(directory));
+    created.map(drop).map_err(ReportError::writing(directory))
+}
+
+pub fn save(audit: &Audit, directory: &Path) -> Result<(), ReportError> {
+    let index = Index::new(&audit.history);
+    stream_atomically(&directory.join(JSON_FILE), |out| json::write(audit, &index, out))?;
+    stream_atomically(&directory.join(CSV_FILE), |out| attempts::write(audit, &index, out))?;
+    let mut document = document::of(audit, &index);
+    write_atomically(&directory.join(MARKDOWN_FILE), &markdown::render(&document))?;
+    // The page opens with the findings, and leaves the settings for the end, as a capacity report does.
+    document.sections.rotate_left(1);
+    write_atomically(&directory.join(HTML_FILE), &html::render(&document))
+}
+
+pub fn write_json(audit: &Audit, out: &mut impl io::Write) -> io::Result<()> {
+    json::write(audit, &Index::new(&audit.history), out)
+}
+
+pub fn answer(audit: &Audit) -> Answer {
+    let total = |count: fn(&Counts) -> u64| {
+        let measured = audit.cases().filter(|(case, _)| case.scenario != PREFLIGHT);
+        measured.map(|(_, summary)| count(&summary.counts)).sum::<u64>()
+    };
+    let of_severity = |severity| audit.findings().iter().filter(|finding| finding.severity == severity).count() as u64;
+    let (critical, warnings) = (of_severity(Severity::Critical), of_severity(Severity::Warning));
+    let accepted = total(|counts| counts.accepted);
+    let executions = counted(accepted, "execution");
+    let verdict = match audit.status() {
+        _ if critical > 0 => format!("Failed: {} in {executions}", counted(critical, "critical finding")),
+        _ if audit.interrupted => format!("Interrupted after {executions}"),
+        ScenarioStatus::Failed => "Failed: a scenario did not end as expected".to_owned(),
+        ScenarioStatus::Skipped => "Not audited: no scenario could run".to_owned(),
+        ScenarioStatus::Inconclusive => format!("Inconclusive: no critical finding in {executions} so far"),
+        ScenarioStatus::Passed if audit.missed_gate.is_some() => "Too slow: delivery missed its gate".to_owned(),
+        ScenarioStatus::Passed if accepted == 0 => "Passed, with no delivery tested".to_owned(),
+        ScenarioStatus::Passed if warnings > 0 => format!("Passed: {} in {executions}", counted(warnings, "warning")),
+        ScenarioStatus::Passed => format!("Passed: nothing lost or repeated in {executions}"),
+    };
+    let headline = audit.stand_in.as_ref().map_or(verdict.clone(), |stand_in| format!("{verdict} ({stand_in})"));
+    let mut answer = Answer::new(&headline);
+    for scenario in &audit.scenarios {
+        let reason = scenario.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        answer.row(&scenario.name, &(name_of(scenario.status) + &reason));
+    }
+    if accepted > 0 {
+        let parts = [
+            (total(|counts| counts.retried), "retried"),
+            (total(|counts| counts.failed), "given up"),
+            (total(|counts| counts.duplicated), "repeated"),
+            (total(|counts| counts.undecided), "undecided"),
+        ];
+        let parts = parts.iter().filter(|(count, _)| *count > 0);
+        let more: String = parts.map(|(count, word)| format!(", {} {word}", show_count(*count))).collect();
+        answer.row("Delivered", &format!("{} of {}{more}", show_count(total(|it| it.delivered)), show_count(accepted)));
+    }
+    timings::headline(audit).into_iter().for_each(|line| answer.row("End to end", &line));
+    if let Some(window) = audit.watched.filter(|_| accepted > 0) {
+        let [whole, quiet] = [window.until.since(window.from), window.quiet].map(show_duration);
+        answer.row("Watched", &format!("{whole}, the last {quiet} for late duplicates"));
+    }
+    audit.errors.iter().chain(&audit.missed_gate).for_each(|error| answer.advise(error));
+    for group in findings::by_code(audit) {
+        let execution = group[0].execution_id.as_ref().map(|id| format!(" in {id}")).unwrap_or_default();
+        answer.advise(&format!("{}{execution}: {}.", group[0].code.name(), group[0].evidence));
+    }
+    answer
+}

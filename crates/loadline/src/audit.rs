@@ -1,0 +1,253 @@
+//! `loadline audit`.
+
+use std::{
+    env,
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{
+    builder::{NonEmptyStringValueParser, PossibleValuesParser},
+    value_parser,
+};
+use loadline_core::{
+    delivery::{Audit, ScenarioStatus},
+    units::{parse_duration, parse_positive_duration},
+};
+use loadline_engine::audit::{AuditError, AuditOptions, Scenario};
+use loadline_plan::{
+    Address, PlanError,
+    sender::{SenderFile, Timings},
+};
+use loadline_report::audit as report;
+
+use crate::{
+    exit::{Exit, Fatal},
+    output, run, signals,
+};
+
+const ALL: &str = "all";
+
+#[derive(Debug, clap::Args)]
+pub struct AuditArgs {
+    /// A sender file, or a built-in sender: cronlite, alertmanager
+    sender: String,
+    #[command(flatten)]
+    scenarios: ScenarioArgs,
+    #[command(flatten)]
+    target: SenderArgs,
+    #[command(flatten)]
+    receiver: ReceiverArgs,
+    #[command(flatten)]
+    safety: SafetyArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Scenarios")]
+struct ScenarioArgs {
+    /// What to run, with commas between
+    #[arg(long, value_name = "NAMES", default_value = "smoke", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(Scenario::ALL.map(Scenario::name).into_iter().chain([ALL])))]
+    scenario: Vec<String>,
+    /// Executions for each scenario, or for each concurrency of one
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    sample_count: u32,
+    /// The levels of `concurrent` and `load`
+    #[arg(long, value_name = "N,N", default_value = "1,5,10,25,50", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    concurrency: Vec<u32>,
+    /// How long a delivery may take, beyond the retries that the sender promises
+    #[arg(long, value_name = "DURATION", default_value = "45s", value_parser = parse_positive_duration)]
+    timeout: Duration,
+    /// The time between status look-ups
+    #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = parse_positive_duration)]
+    poll_interval: Duration,
+    /// The quiet period at the end, in which late duplicates are caught
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_duration)]
+    settle: Duration,
+    /// Wait out the sender's real backoff, or shorten it where the sender allows
+    #[arg(long, value_name = "PROFILE", default_value = "real-policy", value_parser = ["real-policy", "fast-test"])]
+    retry_profile: String,
+    /// The seed of the random values in the sender file's templates
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    random_seed: u64,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Sender")]
+struct SenderArgs {
+    /// The sender's API; with several, each instance takes its turn [default: the sender file's]
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    base_url: Vec<String>,
+    /// Prefer the variable that the sender file names, such as CRONLITE_API_KEY, which stays out of shell history
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    api_key: Option<String>,
+    /// What callbacks are signed with; repeat it during a rotation [default: the sender file's, or a new one]
+    #[arg(long, value_name = "SECRET", value_parser = NonEmptyStringValueParser::new())]
+    webhook_secret: Vec<String>,
+    /// Prometheus pages to scrape, without the API key [default: each instance's]
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    metrics_url: Vec<String>,
+    /// Also read the sender's PostgreSQL database, in read-only transactions
+    #[arg(long)]
+    diagnostic: bool,
+    /// For --diagnostic [default: the variable that the sender file names]
+    #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
+    database_url: Option<String>,
+    /// The sender's lease on a delivery. It describes a running sender, and sets a managed one's
+    #[arg(long, value_name = "DURATION", env = "BENCHMARK_REQUEUE_THRESHOLD", value_parser = parse_positive_duration)]
+    requeue_threshold: Option<Duration>,
+    /// The sender's waits before its retries. It describes a running sender, and sets the stand-in's
+    #[arg(long, value_name = "D,D", value_delimiter = ',', value_parser = parse_duration)]
+    retry_backoff: Option<Vec<Duration>>,
+    /// A note of how the sender dispatches, for the report
+    #[arg(long, value_name = "MODE", default_value = "unknown")]
+    dispatch_mode: String,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Receiver")]
+struct ReceiverArgs {
+    /// Where to listen [default: a free port of 127.0.0.1, or 9090 for a sender that is configured beforehand]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_listen_address)]
+    receiver_addr: Option<SocketAddr>,
+    /// The receiver as the sender must address it [default: where it listens]
+    #[arg(long, value_name = "URL")]
+    receiver_public_url: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Safety")]
+struct SafetyArgs {
+    /// Allow what can disturb the sender's other users, such as `load`
+    #[arg(long)]
+    allow_disruptive: bool,
+    /// Allow a sender or database that is not on a loopback address
+    #[arg(long)]
+    allow_non_local: bool,
+    /// Do not delete the jobs that the audit creates
+    #[arg(long)]
+    keep_data: bool,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+struct OutputArgs {
+    /// Where the four files go
+    #[arg(long, value_name = "DIR", default_value = "benchmark-output")]
+    output: PathBuf,
+    /// Print the record, and nothing else, on standard output
+    #[arg(long)]
+    json: bool,
+    /// Exit with 3, not 1, on a critical finding
+    #[arg(long)]
+    fail_on_correctness: bool,
+    /// Exit with 4 if any level of `load` delivers fewer a second; 0 is off
+    #[arg(long, value_name = "N", value_parser = parse_throughput)]
+    min_load_throughput: Option<f64>,
+}
+
+fn parse_listen_address(text: &str) -> Result<SocketAddr, String> {
+    let first = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    first.ok_or_else(|| "give a host and a port, such as 127.0.0.1:9090, or 0.0.0.0:9090 for every interface".into())
+}
+
+fn parse_throughput(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate >= 0.0).ok_or("give a number from 0 up, such as 50")
+}
+
+impl AuditArgs {
+    fn options(&self, file: &SenderFile) -> Result<AuditOptions, PlanError> {
+        let Self { scenarios, target, receiver, safety, output, .. } = self;
+        let address = |flag, text: &String| Address::parse(text).map_err(|why| PlanError::flag(flag, why));
+        let variable = |name: &Option<String>| {
+            Some(env::var(name.as_ref()?).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        target.base_url.iter().try_for_each(|url| address("--base-url", url).map(drop))?;
+        let public_url = receiver.receiver_public_url.as_ref().map(|url| address("--receiver-public-url", url));
+        let mut chosen = Vec::new();
+        for name in &scenarios.scenario {
+            let named = Scenario::ALL.into_iter().filter(|scenario| name == ALL || name == scenario.name());
+            chosen.extend(named.filter(|scenario| !chosen.contains(scenario)).collect::<Vec<_>>());
+        }
+        Ok(AuditOptions {
+            scenarios: chosen,
+            base_urls: target.base_url.clone(),
+            api_key: target.api_key.clone().or_else(|| variable(&file.variables().api_key)),
+            webhook_secrets: target.webhook_secret.clone(),
+            metrics_urls: target
+                .metrics_url
+                .iter()
+                .map(|url| address("--metrics-url", url))
+                .collect::<Result<_, _>>()?,
+            database_url: target.database_url.clone().or_else(|| variable(&file.variables().database_url)),
+            diagnostic: target.diagnostic,
+            receiver_address: receiver.receiver_addr,
+            receiver_public_url: public_url.transpose()?.map(|address| address.url),
+            sample_count: scenarios.sample_count,
+            concurrency: scenarios.concurrency.clone(),
+            timings: Timings {
+                timeout: scenarios.timeout,
+                lease: target.requeue_threshold,
+                backoff: target.retry_backoff.clone(),
+                fast_test: scenarios.retry_profile == "fast-test",
+                stand_in: false,
+            },
+            poll_interval: scenarios.poll_interval,
+            settle: scenarios.settle,
+            seed: scenarios.random_seed,
+            min_load_throughput: output.min_load_throughput.filter(|least| *least > 0.0),
+            dispatch_mode: target.dispatch_mode.clone(),
+            keep_data: safety.keep_data,
+            allow_disruptive: safety.allow_disruptive,
+            allow_non_local: safety.allow_non_local,
+            git_revision: run::git_revision(),
+            command: run::command_line(),
+        })
+    }
+}
+
+pub async fn audit(args: Box<AuditArgs>) -> Result<Exit, Fatal> {
+    let file = SenderFile::load(&args.sender)?;
+    let options = args.options(&file)?;
+    options.check(&file)?;
+    let OutputArgs { output: directory, json, fail_on_correctness, .. } = &args.output;
+    report::prepare(directory)?;
+    let progress = |line: &str| output::progress(output::printable(line));
+    let audit = loadline_engine::audit::audit(&file, &options, &signals::interruption()?, &progress).await?;
+
+    // The answer is still worth printing when the disk has filled up.
+    let saving = report::save(&audit, directory).map_or_else(|error| Fatal::from(error).report(), |()| Exit::Done);
+    let mut summary = output::answer(&report::answer(&audit));
+    if saving == Exit::Done {
+        summary += &format!("\nReport: {}\n", directory.join(report::HTML_FILE).display());
+    }
+    if *json {
+        output::progress(summary.trim_end());
+        output::write(|out| report::write_json(&audit, out))?;
+    } else {
+        output::print(summary)?;
+    }
+    Ok(saving.max(exit(&audit, *fail_on_correctness)))
+}
+
+fn exit(audit: &Audit, fail_on_correctness: bool) -> Exit {
+    match audit.status() {
+        _ if audit.interrupted => Exit::Interrupted,
+        _ if fail_on_correctness && audit.has_critical_finding() => Exit::CriticalFinding,
+        _ if !audit.errors.is_empty() => Exit::SetupFailed,
+        ScenarioStatus::Failed => Exit::SetupFailed,
+        ScenarioStatus::Inconclusive | ScenarioStatus::Skipped => Exit::Invalid,
+        ScenarioStatus::Passed if audit.missed_gate.is_some() => Exit::GateMissed,
+        ScenarioStatus::Passed => Exit::Done,
+    }
+}
+
+impl From<AuditError> for Fatal {
+    fn from(error: AuditError) -> Self {
+        if error.is_configuration() { Self::configuration(error) } else { Self::setup(error) }
+    }
+}
