@@ -1,6 +1,7 @@
 //! Derives a report's headline fields from its stages, so that a saved run can be concluded again.
 
 use crate::{
+    drift::Drift,
     judge::explain,
     record::{Bucket, Cost, Latency, Phase, Profile, Report, Verdict},
     resources::Role,
@@ -63,6 +64,15 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
     report.safe_capacity =
         if report.sizing && invalid.is_empty() { SAFETY_FACTOR * report.last_stable_rate } else { 0.0 };
     report.resource_per_successful_operation = stable.iter().flat_map(costs).collect();
+    report.recovery = report.phases.iter().find_map(|phase| phase.recovery);
+    let soak = report
+        .phases
+        .iter()
+        .enumerate()
+        .rfind(|(_, phase)| phase.kind.is_measured() && report.profile == Profile::Soak);
+    report.drift = soak.map(|(index, phase)| {
+        Drift::of(phase, &report.samples.iter().filter(|it| it.phase == index).collect::<Vec<_>>())
+    });
     report.verdict = match ending {
         Ending::Interrupted => Verdict::Interrupted,
         _ if !invalid.is_empty() => Verdict::Invalid,

@@ -5,6 +5,7 @@ mod backlog;
 mod baseline;
 mod blame;
 mod breaches;
+mod recovery;
 mod sampler;
 mod saturation;
 mod watch;

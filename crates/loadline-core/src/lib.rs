@@ -3,6 +3,7 @@
 pub mod compare;
 pub mod conclude;
 pub mod delivery;
+pub mod drift;
 pub mod histogram;
 pub mod judge;
 pub mod matrix;
@@ -14,4 +15,5 @@ pub mod search;
 pub mod stage;
 pub mod tally;
 pub mod tracker;
+mod trend;
 pub mod units;

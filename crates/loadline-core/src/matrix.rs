@@ -14,6 +14,8 @@ use crate::{
 };
 
 pub const SCHEMA_VERSION: &str = "loadline-matrix/v1";
+/// The most runs in one matrix.
+pub const MOST_TRIALS: usize = 10_000;
 
 /// A number of CPUs or of GiB, possibly fractional.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Deserialize)]

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    drift::Drift,
     resources::{Incident, StageUsage, Usage},
     rules::{Breach, GeneratorLimit, Rules, Signal},
     schedule::Arrivals,
@@ -25,6 +26,7 @@ pub enum Profile {
     Fixed,
     Discover,
     Soak,
+    Spike,
 }
 
 impl Profile {
@@ -34,6 +36,7 @@ impl Profile {
             Self::Fixed => "fixed",
             Self::Discover => "discover",
             Self::Soak => "soak",
+            Self::Spike => "spike",
         }
     }
 }
@@ -118,6 +121,15 @@ pub struct Report {
     /// For each target component, at the stable stage.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub resource_per_successful_operation: BTreeMap<String, Cost>,
+    /// What changed over a soak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
+    /// How the target came back from a spike.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
+    /// Components that were built-in stand-ins rather than the real thing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stand_ins: Vec<String>,
     pub generators: Vec<GeneratorRecord>,
     #[serde(default)]
     pub incidents: Vec<Incident>,
@@ -147,7 +159,7 @@ impl Report {
     /// stable stage speaks for it; blending in the others would give a latency that no user would see.
     pub fn headline_phases(&self) -> Vec<&Phase> {
         match self.stable().or(self.unstable()) {
-            Some(phase) if self.profile == Profile::Discover => vec![phase],
+            Some(phase) if matches!(self.profile, Profile::Discover | Profile::Spike) => vec![phase],
             _ => self.measured_phases().collect(),
         }
     }
@@ -254,6 +266,8 @@ pub struct Settings {
     pub max_rate: Option<Rate>,
     /// `null` when the search chose each stage's length.
     pub stage_duration_ms: Option<f64>,
+    /// What ran the services: `process`, `compose`, or nothing of ours.
+    pub stack: Option<String>,
     /// What watched each component, such as `process` or `docker`.
     pub observers: BTreeMap<String, String>,
 }
@@ -267,6 +281,8 @@ pub enum PhaseKind {
     Stage,
     /// Between a stable and an unstable rate.
     Refine,
+    /// An overload, and then the usual rate until the target has recovered.
+    Spike,
     /// Proves the target healthy again after an overload.
     Recovery,
     /// The long stage that a search's result rests on.
@@ -280,6 +296,7 @@ impl PhaseKind {
             Self::Warmup => "warmup",
             Self::Stage => "stage",
             Self::Refine => "refine",
+            Self::Spike => "spike",
             Self::Recovery => "recovery",
             Self::Confirm => "confirm",
             Self::Cooldown => "cooldown",
@@ -319,7 +336,19 @@ pub struct Phase {
     pub requests: Requests,
     pub latency: Latency,
     pub components: BTreeMap<String, StageUsage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
     pub operations: Vec<OperationTally>,
+}
+
+/// How a target under steady load came back from an upset.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// Whether it broke a rule at all.
+    pub was_upset: bool,
+    /// Until it last broke one; `null` if it never kept them for long again.
+    pub seconds: Option<f64>,
+    pub watched_seconds: f64,
 }
 
 impl Phase {

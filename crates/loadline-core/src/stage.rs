@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     record::{Phase, PhaseKind},
     schedule::Load,
+    units::Rate,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -15,6 +16,14 @@ pub struct Stage {
     /// Quiet time before it, for a target that is still sick.
     pub pause: Duration,
     pub judging: Judging,
+    pub burst: Option<Burst>,
+}
+
+/// A higher rate that a stage opens with. Its own rate follows with no gap, so the target must recover under load.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Burst {
+    pub rate: Rate,
+    pub duration: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +38,7 @@ pub enum Judging {
 
 impl Stage {
     pub fn new(kind: PhaseKind, load: Load, duration: Duration, judging: Judging) -> Self {
-        Self { kind, load, duration, pause: Duration::ZERO, judging }
+        Self { kind, load, duration, pause: Duration::ZERO, judging, burst: None }
     }
 }
 

@@ -6,7 +6,7 @@ use loadline_core::{
     record::{PhaseKind, Profile},
     schedule::Load,
     search::{self, Policy},
-    stage::{Judging, Stage},
+    stage::{Burst, Judging, Stage},
     units::Rate,
 };
 use loadline_plan::{Pacing, Scenario};
@@ -33,6 +33,9 @@ pub enum Route {
 
 impl Course {
     pub fn plot(scenario: &Scenario, options: &Options, connection_cap: Option<u32>) -> Result<Self, OptionsError> {
+        if options.spike_rate.is_some() && options.profile != Profile::Spike {
+            return Err(OptionsError::SpikeRate);
+        }
         let pacing = scenario.pacing_for(options.profile);
         let (route, usual_cooldown) = match options.profile {
             Profile::Discover => search_route(scenario, options)?,
@@ -102,6 +105,7 @@ fn fixed_route(
     let (usual_rate, usual_seconds, judging) = match options.profile {
         Profile::Smoke => (pacing.rate.or(pacing.start_rate).or(Some(SMOKE_RATE)), 5, Judging::Totals),
         Profile::Soak => (pacing.rate, 30 * 60, Judging::Endurance),
+        Profile::Spike => (pacing.rate, 5, Judging::Totals),
         _ => (pacing.rate, 10, Judging::Totals),
     };
     let load = match options.pace.or(usual_rate.map(Pace::Rate)).ok_or(OptionsError::NoRate(options.profile.name()))? {
@@ -119,7 +123,25 @@ fn fixed_route(
 
     let warmup = options.warmup.or(pacing.warmup).filter(|warmup| !warmup.is_zero());
     let warmup = warmup.map(|warmup| Stage::new(PhaseKind::Warmup, load, warmup, Judging::Totals));
-    let stages = warmup.into_iter().chain([Stage::new(PhaseKind::Stage, load, duration, judging)]);
+    let measured = match options.profile {
+        Profile::Spike => spike(load, options.spike_rate.or(pacing.spike_rate), duration)?,
+        _ => vec![Stage::new(PhaseKind::Stage, load, duration, judging)],
+    };
+    let stages = warmup.into_iter().chain(measured);
     let cooldown = if options.profile == Profile::Soak { cooldown_after(duration) } else { Duration::ZERO };
     Ok((Route::Fixed(stages.map(|stage| (stage.kind.name().to_owned(), stage)).collect()), cooldown))
+}
+
+/// The safe rate as a baseline, the overload and the recovery from it, and the safe rate again.
+fn spike(load: Load, peak: Option<Rate>, duration: Duration) -> Result<Vec<Stage>, OptionsError> {
+    let safe = load.rate().ok_or(OptionsError::ClosedLoop("give a spike its safe rate with --rate N"))?;
+    // The safe rate is 70% of the limit, so this is about twice what the target can carry.
+    let rate = Some(peak.unwrap_or(safe.times(3.0))).filter(|peak| *peak > safe).ok_or(OptionsError::SpikeRate)?;
+    let calm = duration.min(Duration::from_secs(30)).max(Duration::from_secs_f64(20.0 / safe.get()));
+    let watched = duration + (12 * duration).max(3 * calm).max(Duration::from_secs(10));
+    Ok(vec![
+        Stage::new(PhaseKind::Stage, load, calm, Judging::Totals),
+        Stage { burst: Some(Burst { rate, duration }), ..Stage::new(PhaseKind::Spike, load, watched, Judging::Totals) },
+        Stage::new(PhaseKind::Recovery, load, calm, Judging::Totals),
+    ])
 }

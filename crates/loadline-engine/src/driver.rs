@@ -54,7 +54,7 @@ impl Driver {
         self.note(incidents, listener);
 
         let cpu_before = own_cpu_time();
-        let start = self.generator.begin(stage.load, stage.duration);
+        let start = self.generator.begin(stage);
         let started_at = Timestamp::now() + start.saturating_duration_since(Instant::now());
         let interval = self.report.settings.interval;
         let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);

@@ -6,8 +6,10 @@ mod driver;
 mod event;
 mod options;
 mod run;
+mod skipping;
 mod watching;
 
 pub use event::{Event, Listener};
+pub use loadline_observe::machine;
 pub use options::{Options, OptionsError, Pace};
 pub use run::{Finished, Run, SetupError};

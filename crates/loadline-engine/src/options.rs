@@ -33,6 +33,7 @@ pub struct Options {
     pub max_rate: Option<Rate>,
     /// `Some(None)` asks for adaptive stages although the plan fixes their length.
     pub stage_duration: Option<Option<Duration>>,
+    pub spike_rate: Option<Rate>,
     pub warmup: Option<Duration>,
     pub arrivals: Option<Arrivals>,
     pub seed: u64,
@@ -42,13 +43,17 @@ pub struct Options {
     pub instance_label: Option<String>,
     pub comparable: bool,
     pub git_revision: Option<String>,
+    /// The right to the plan's Compose project, for a caller that already holds it.
+    pub claim: Option<loadline_stack::Claim>,
     /// Already redacted.
     pub command: String,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OptionsError {
-    #[error("the {0} profile needs a rate; add --rate N (for a soak, the safe capacity that `discover` found)")]
+    #[error(
+        "the {0} profile needs a rate; add --rate N (for a soak or a spike, the safe capacity that `discover` found)"
+    )]
     NoRate(&'static str),
     #[error("--rate does not apply to a discovery, which chooses its rates; use --start-rate or --max-rate")]
     RateInDiscovery,
@@ -56,6 +61,8 @@ pub enum OptionsError {
     DurationInDiscovery,
     #[error("{0} applies only to a discovery; use `loadline discover`, or --rate for a fixed rate")]
     OnlyInDiscovery(&'static str),
+    #[error("--spike-rate needs --profile spike, and a --rate N below it")]
+    SpikeRate,
     #[error("--duration and --stage-duration both set the length of this run; keep one")]
     TwoDurations,
     #[error("--start-rate is above --max-rate; lower the first or raise the second")]

@@ -17,15 +17,16 @@ use loadline_core::{
 use loadline_load::{
     Failure, Generator, GeneratorSettings, Network, NetworkError, Reach, StartError, descriptor_limit,
 };
-use loadline_observe::{ObserveError, Observers, machine};
+use loadline_observe::{ObserveError, machine};
 use loadline_plan::{Plan, Scenario};
+use loadline_stack::{Stack, StackError};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Event, Listener, Options, OptionsError,
     course::{Course, Route},
     driver::Driver,
-    watching,
+    skipping, watching,
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -41,6 +42,10 @@ pub enum SetupError {
     Observer(#[from] ObserveError),
     #[error(transparent)]
     Generator(#[from] StartError),
+    #[error(transparent)]
+    Stack(#[from] StackError),
+    #[error("the scenario was skipped: {0}")]
+    Skipped(String),
 }
 
 impl SetupError {
@@ -49,7 +54,8 @@ impl SetupError {
         match self {
             Self::Options(_) | Self::Network(_) => true,
             Self::Observer(error) => !matches!(error, ObserveError::Failed { .. } | ObserveError::Io(_)),
-            Self::Generator(_) => false,
+            Self::Stack(error) => error.is_configuration(),
+            Self::Generator(_) | Self::Skipped(_) => false,
         }
     }
 }
@@ -60,12 +66,15 @@ pub struct Run {
     driver: Driver,
     scenario: Scenario,
     settings: GeneratorSettings,
+    stack: Option<Stack>,
 }
 
 pub struct Finished {
     pub report: Report,
     /// A recent failure with its cause in full, which may quote the target and so is not in the report.
     pub failure: Option<Failure>,
+    /// Why the stack could not be removed in full.
+    pub left_behind: Option<StackError>,
 }
 
 impl Run {
@@ -79,7 +88,8 @@ impl Run {
         Ok(())
     }
 
-    /// Checks everything that can be checked without sending, and starts the load threads and the observers.
+    /// Checks everything that can be checked without sending, and starts the stack, the observers and the load threads.
+    /// Cancelling it, or dropping the run, stops them.
     pub async fn prepare(
         plan: &Plan,
         scenario: &Scenario,
@@ -93,8 +103,15 @@ impl Run {
             origins.push(network.vet(&url).await?);
         }
 
-        let watching = watching::choose(&origins, options.pid);
-        let mut observers = Observers::start(watching.sources).await?;
+        let mut stack = None;
+        let (mut scenario, mut notes) = (scenario.clone(), Vec::new());
+        if let Some(declared) = plan.stack.as_ref().filter(|stack| stack.is_managed()) {
+            let started = stack.insert(Stack::up(declared, options.claim.clone()).await?);
+            (scenario, notes) = skipping::runnable(plan, &scenario, &network).await.map_err(SetupError::Skipped)?;
+            notes.extend_from_slice(started.notes());
+        }
+        let scenario = &scenario;
+        let (mut observers, unobserved) = watching::start(plan, stack.as_ref(), &origins, options.pid).await?;
         if let Route::Search(settings) = &mut course.route {
             settings.observer_period = observers.slowest_period();
         }
@@ -107,9 +124,14 @@ impl Run {
         };
         let generator = Generator::start(Arc::new(scenario.clone()), network.clone(), &settings).await?;
 
-        let co_located = origins.iter().any(|addresses| watching::is_local(addresses));
+        let co_located = stack.is_some() || origins.iter().any(|addresses| watching::is_local(addresses));
         let mut report = blank_report(plan, scenario, options, &course, co_located);
-        report.notes = watching.notes;
+        report.notes = [notes, unobserved].concat();
+        if let Some(stack) = stack.as_ref().map(Stack::plan) {
+            report.stand_ins =
+                stack.started().filter(|service| service.stand_in).map(|service| service.name.clone()).collect();
+            report.settings.stack = Some(stack.backend.name().to_owned());
+        }
         if report.sizing && course.stage_duration().is_some_and(|stage| stage < 2 * scenario.longest_think()) {
             report.sizing = false;
             let note = "Stages were shorter than twice the think time, so the full load was never held. Lengthen them.";
@@ -137,7 +159,7 @@ impl Run {
             failure: None,
             has_warned: false,
         };
-        Ok(Self { course, network, driver, scenario: scenario.clone(), settings })
+        Ok(Self { course, network, driver, scenario: scenario.clone(), settings, stack })
     }
 
     /// The report so far. Before the run it has the settings, the name and the start time.
@@ -160,7 +182,9 @@ impl Run {
         let interrupted = self.driver.interrupt.is_cancelled();
         self.conclude(&finding, if interrupted { Ending::Interrupted } else { Ending::Finished });
         self.driver.generator.stop().await;
-        Finished { report: self.driver.report, failure: self.driver.failure }
+        drop(self.driver.observers);
+        let left_behind = self.stack.and_then(|stack| stack.down().err());
+        Finished { report: self.driver.report, failure: self.driver.failure, left_behind }
     }
 
     /// In a sweep, a measured stage is run once for each variant.

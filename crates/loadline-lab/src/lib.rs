@@ -1,12 +1,14 @@
 //! The `loadline serve` roles. They share no protocol code with the side that tests them, so a mistake on one side
 //! cannot hide behind the same mistake on the other.
 
+mod collector;
 mod extraction;
 mod fixture;
 mod gateway;
 mod lifetime;
 mod listen;
 mod queue;
+mod relay;
 mod scheduler;
 mod token_bucket;
 mod upstream;
@@ -16,12 +18,14 @@ use std::{io, net::SocketAddr};
 
 use futures_util::future::BoxFuture;
 
+pub use collector::CollectorArgs;
 pub use fixture::{FixtureArgs, SCRIPT_MARKER, TEXT_MARKER};
 pub use gateway::GatewayArgs;
 pub use lifetime::{Running, serve};
 pub use listen::Listen;
 use listen::Listener;
 pub use queue::{QueueArgs, Work};
+pub use relay::RelayArgs;
 pub use scheduler::{OpenError, SchedulerArgs};
 pub use worker::{WorkerArgs, find_browser};
 
@@ -36,6 +40,10 @@ pub enum Role {
     Gateway(GatewayArgs),
     /// Turns the fixture's pages into Markdown, running their JavaScript in a real browser on request
     Worker(WorkerArgs),
+    /// CPU and memory of a Compose project's services, read from Docker for a generator on another machine
+    Collector(CollectorArgs),
+    /// Forwards fixed TCP ports into a Compose stack that has no route out
+    Relay(RelayArgs),
     /// A cron-to-webhook scheduler with CronLite's API, sound unless a defect is planted
     Scheduler(Box<SchedulerArgs>),
 }
@@ -59,6 +67,8 @@ impl Role {
             Self::Fixture(args) => (&args.listen, 8081),
             Self::Gateway(args) => (&args.listen, 8080),
             Self::Worker(args) => (&args.listen, 8000),
+            Self::Collector(args) => (&args.listen, 18082),
+            Self::Relay(args) => (&args.listen, 9999),
             Self::Scheduler(args) => (&args.listen, 8080),
         }
     }
@@ -77,6 +87,8 @@ impl Role {
     async fn start(self, listener: Listener) -> Result<Drain, ServeError> {
         tokio::spawn(match self {
             Self::Queue(args) => queue::start(&args, listener)?,
+            Self::Collector(args) => collector::start(args, listener),
+            Self::Relay(args) => relay::start(args, listener)?,
             Self::Fixture(args) => fixture::start(&args, listener),
             Self::Gateway(args) => gateway::start(args, listener),
             Self::Worker(args) => worker::start(args, listener),

@@ -20,7 +20,7 @@ use hyper_util::{
     server::conn::auto,
     service::TowerToHyperService,
 };
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::ServeError;
 
@@ -86,13 +86,19 @@ impl Listener {
     {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http2().max_concurrent_streams(MAX_HTTP2_STREAMS);
+        self.accept(move |stream| {
+            drop(tokio::spawn(http.serve_connection(TokioIo::new(stream), connected()).into_owned()))
+        })
+    }
+
+    pub fn accept(self, connected: impl Fn(TcpStream) + Send + 'static) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             loop {
                 match self.socket.accept().await {
                     Ok((stream, _)) => {
                         // This fails only for a peer that has already gone, which the first read also finds.
                         let _ = stream.set_nodelay(true);
-                        tokio::spawn(http.serve_connection(TokioIo::new(stream), connected()).into_owned());
+                        connected(stream);
                     }
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     // Out of descriptors or memory: the backlog holds newcomers until some connection closes.

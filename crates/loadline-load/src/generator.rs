@@ -15,6 +15,7 @@ use std::{
 pub(crate) use ledger::{Ledger, Outcome};
 use loadline_core::{
     schedule::{Arrivals, Load, Shard},
+    stage::Stage,
     tally::{Tick, merge_operations},
 };
 use loadline_plan::Scenario;
@@ -117,9 +118,11 @@ impl Generator {
     }
 
     /// Begins a stage, and returns the instant that its due times count from.
-    pub fn begin(&mut self, load: Load, duration: Duration) -> Instant {
+    pub fn begin(&mut self, &Stage { load, duration, burst, .. }: &Stage) -> Instant {
         let wanted = match load {
-            Load::Open(rate) if !self.divides_cap => (rate.get() / LEAST_RATE_PER_THREAD).ceil() as u64,
+            Load::Open(rate) if !self.divides_cap && burst.is_none() => {
+                (rate.get() / LEAST_RATE_PER_THREAD).ceil() as u64
+            }
             Load::Open(_) => u64::MAX,
             Load::Closed { workers } => workers.into(),
         };
@@ -132,6 +135,7 @@ impl Generator {
             lane.tell(Command::Begin(Orders {
                 load,
                 duration,
+                burst,
                 start,
                 shard,
                 stage: self.stages,

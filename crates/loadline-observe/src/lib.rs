@@ -4,6 +4,7 @@
 
 mod cgroup;
 mod database;
+mod docker;
 mod host;
 mod keyed;
 mod listener;
@@ -15,6 +16,7 @@ mod prometheus;
 mod source;
 
 pub use database::{Database, DatabaseError};
+pub use docker::{Containers, Engine};
 pub use host::{Machine, machine, own_cpu_time};
 pub use listener::{Listener, find_listener};
 pub use loadline_core::tracker::{Combine, Limits, MetricKind, Reading};

@@ -19,7 +19,7 @@ use tokio::{
 use url::Url;
 
 use crate::{
-    ObserveError, Source,
+    ObserveError, Source, docker,
     observers::Attempt,
     prometheus::{Scraper, cadvisor, collector, metric, node},
 };
@@ -67,7 +67,7 @@ fn urls(source: &Source) -> Vec<&Url> {
     match source {
         Source::Cadvisor { url, collector, .. } => [url].into_iter().chain(collector).collect(),
         Source::Collector { url, .. } | Source::NodeExporter { url, .. } | Source::Metric { url, .. } => vec![url],
-        Source::Process { .. } | Source::Host | Source::Cgroup { .. } => Vec::new(),
+        Source::Process { .. } | Source::Host | Source::Cgroup { .. } | Source::Docker { .. } => Vec::new(),
     }
 }
 
@@ -77,6 +77,7 @@ async fn open(source: Source, scraper: &Rc<Scraper>) -> Result<Vec<Poller>, Obse
             cadvisor::open(scraper, url, project, services, collector).await
         }
         Source::Collector { url, services } => Ok(collector::open(scraper, &url, services, None).await),
+        Source::Docker { component, role, containers } => Ok(vec![docker::open(component, role, containers).await?]),
         Source::NodeExporter { component, url } => Ok(vec![node::open(scraper, component, url)]),
         Source::Metric { name, url, selector, kind, combine } => {
             Ok(vec![metric::open(scraper, url, metric::Query { name, selector, kind, combine })])

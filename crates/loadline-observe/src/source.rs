@@ -9,7 +9,7 @@ use loadline_core::{
 use loadline_load::NetworkError;
 use url::Url;
 
-use crate::Selector;
+use crate::{Containers, Selector};
 
 #[derive(Debug, Clone)]
 pub enum Source {
@@ -19,6 +19,8 @@ pub enum Source {
     Host,
     /// A cgroup, by its directory (on v1, under any controller) or by its name, such as `/system.slice/api.service`.
     Cgroup { component: String, role: Role, path: PathBuf },
+    /// Containers of the Docker engine that the `docker` command would use.
+    Docker { component: String, role: Role, containers: Containers },
     /// Services of a Compose project. Those that cAdvisor cannot see at the start are read from the collector.
     Cadvisor { url: Url, project: String, services: Vec<Service>, collector: Option<Url> },
     /// The URL is that of `/docker-metrics`, without a service.
@@ -58,6 +60,12 @@ pub enum ObserveError {
     SeveralListeners { address: SocketAddr, pids: Vec<u32> },
     #[error("`{}` is not a cgroup; give its directory under /sys/fs/cgroup or its name in /proc/PID/cgroup", path.display())]
     NoSuchCgroup { path: PathBuf },
+    #[error(
+        "nothing observes `{component}`; give it a `pid`, `cgroup` or `container`, or the plan a `cadvisor` or `collector`"
+    )]
+    Unobserved { component: String },
+    #[error("the `series` of the metric `{name}`: {cause}")]
+    Series { name: String, cause: String },
     #[error("two observers report on `{name}`; give each component and metric its own name")]
     DuplicateName { name: String },
     #[error("the observer `{observer}` does not work: {cause}")]

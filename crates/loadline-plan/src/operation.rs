@@ -25,11 +25,19 @@ pub struct Operation {
     pub cookies: bool,
     /// The classes of failure that break no rule.
     pub expected_failures: Vec<String>,
+    pub skip: Option<Arc<Skip>>,
     /// Rendered once for each run, as JSON.
     pub(crate) vars: Vec<(Variable, Template)>,
     /// Runs begun so far. Clones share it, so rows are taken in order across threads and stages.
     /// Absent where no template could read it, which spares threads a shared write.
     pub(crate) cursor: Option<Arc<AtomicU64>>,
+}
+
+/// An operation is left out of a run on a managed stack if `condition` succeeds there.
+#[derive(Debug, Clone)]
+pub struct Skip {
+    pub condition: Operation,
+    pub reason: String,
 }
 
 #[derive(Debug, Clone)]
@@ -80,7 +88,7 @@ impl Operation {
     pub fn single(name: impl Into<String>, action: Action, check: Check) -> Self {
         let name = name.into();
         let steps = vec![Step { name: name.clone(), action, check, captures: Vec::new(), think: None }];
-        Self { name, steps, cookies: false, expected_failures: Vec::new(), vars: Vec::new(), cursor: None }
+        Self { name, steps, cookies: false, expected_failures: Vec::new(), skip: None, vars: Vec::new(), cursor: None }
     }
 
     /// Takes the next row of each data file, and the next number of the sequence.

@@ -6,9 +6,11 @@ use loadline_core::{record::Profile, rules::Rules, schedule::Arrivals, units::Ra
 use url::Url;
 
 use crate::{
-    Action, Connections, Mix, Operation, PlanError, PlanFile, RequestFlags, Step,
+    Action, Connections, MatrixDefaults, Mix, Operation, PlanError, PlanFile, RequestFlags, Step,
     address::authority,
     http::RequestTemplate,
+    observing::Observing,
+    stack::{Backend, Deployment, StackPlan},
     template::Environment,
     yaml::{Source, unknown},
 };
@@ -24,6 +26,24 @@ pub struct Plan {
     pub timeout: Duration,
     pub scenarios: Vec<Scenario>,
     pub default_scenario: Option<String>,
+    pub stack: Option<StackPlan>,
+    pub observing: Observing,
+    pub matrix: MatrixDefaults,
+}
+
+/// What a command line changes in how a plan file is read.
+#[derive(Debug, Clone, Default)]
+pub struct Loading {
+    pub deployment: Deployment,
+    /// Values for `env.NAME` that come before the environment's.
+    pub variables: Vec<(String, String)>,
+}
+
+impl Loading {
+    fn variable(&self, name: &str) -> Option<String> {
+        let given = self.variables.iter().find(|(known, _)| known == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -61,6 +81,8 @@ pub struct Pacing {
     pub duration: Option<Duration>,
     /// `None` lets the search choose.
     pub stage_duration: Option<Duration>,
+    /// The rate of a spike's overload.
+    pub spike_rate: Option<Rate>,
     pub warmup: Option<Duration>,
     pub cooldown: Option<Duration>,
     pub interval: Option<Duration>,
@@ -69,14 +91,17 @@ pub struct Pacing {
 
 impl Plan {
     /// A plan file if `target` names a file or looks like a plan's name, and otherwise a URL.
-    pub fn from_target(target: &str, flags: &RequestFlags) -> Result<Self, PlanError> {
+    pub fn from_target(target: &str, flags: &RequestFlags, loading: &Loading) -> Result<Self, PlanError> {
         let path = Path::new(target);
         let is_yaml = path.extension().is_some_and(|end| end == "yaml" || end == "yml") && !target.contains(':');
-        if is_yaml || (path.exists() && !path.is_dir()) {
-            Self::from_file(path, flags)
-        } else {
-            Self::from_url(target, flags)
+        let is_file = is_yaml || (path.exists() && !path.is_dir());
+        let plan = if is_file { Self::from_file(path, flags, loading) } else { Self::from_url(target, flags) }?;
+        if plan.stack.is_none() && loading.deployment.backend.is_some_and(|backend| backend != Backend::None) {
+            return Err(PlanError::new(
+                "there is no stack to start; give a plan with a `stack` section, or a built-in suite",
+            ));
         }
+        Ok(plan)
     }
 
     /// A plan with one operation. Its names go into reports, so they hold neither the path nor the query.
@@ -92,19 +117,31 @@ impl Plan {
         let mut connections = Connections::default();
         flags.configure(&mut connections)?;
         let scenarios = vec![Scenario::single(DEFAULT_SCENARIO, operation)];
-        Ok(Self { name, connections, timeout: DEFAULT_TIMEOUT, scenarios, default_scenario: None })
+        let (observing, matrix) = Default::default();
+        Ok(Self {
+            name,
+            connections,
+            timeout: DEFAULT_TIMEOUT,
+            scenarios,
+            default_scenario: None,
+            stack: None,
+            observing,
+            matrix,
+        })
     }
 
     /// Reads a plan file. The flags that concern connections override it, and the others are refused.
-    pub fn from_file(path: &Path, flags: &RequestFlags) -> Result<Self, PlanError> {
+    pub fn from_file(path: &Path, flags: &RequestFlags, loading: &Loading) -> Result<Self, PlanError> {
         flags.refuse_request_flags()?;
-        let mut plan = Self::from_source(&Source::read(path)?, &|name| std::env::var(name).ok())?;
+        let source = Source::read(path)?;
+        let mut plan =
+            source.parse::<PlanFile>()?.compile(&source, &|name| loading.variable(name), loading.deployment)?;
         flags.configure(&mut plan.connections)?;
         Ok(plan)
     }
 
     pub fn from_source(source: &Source, environment: Environment) -> Result<Self, PlanError> {
-        source.parse::<PlanFile>()?.compile(source, environment)
+        source.parse::<PlanFile>()?.compile(source, environment, Deployment::default())
     }
 
     /// The scenarios that `--scenario` asks for: a name, names with commas between, or `all`.
@@ -168,7 +205,23 @@ impl Scenario {
         self.all_operations().map(think).max().unwrap_or_default()
     }
 
-    fn all_operations(&self) -> impl Iterator<Item = &Operation> {
+    /// What is left without the operations that are skipped for `reason`, and their names. It sizes nothing,
+    /// since its mix is not the plan's.
+    pub fn without(&self, reason: &str) -> Option<(Self, Vec<String>)> {
+        let is_skipped = |operation: &Operation| operation.skip.as_ref().is_some_and(|skip| skip.reason == reason);
+        let rest = |name: &str, operations: &[Operation], mix: &Mix| {
+            let kept = operations.iter().cloned().zip(mix.weights().iter().copied()).filter(|(it, _)| !is_skipped(it));
+            let (operations, weights) = kept.unzip();
+            Some(Variant { name: name.to_owned(), operations, mix: Mix::new(weights)? })
+        };
+        let mut names: Vec<_> = self.all_operations().filter(|it| is_skipped(it)).map(|it| it.name.clone()).collect();
+        names.sort();
+        names.dedup();
+        let variants = self.variants.iter().filter_map(|it| rest(&it.name, &it.operations, &it.mix)).collect();
+        Some((Self { variants, sizing: false, ..self.with_variant(&rest("", &self.operations, &self.mix)?) }, names))
+    }
+
+    pub fn all_operations(&self) -> impl Iterator<Item = &Operation> {
         self.operations.iter().chain(self.variants.iter().flat_map(|variant| &variant.operations))
     }
 

@@ -13,7 +13,7 @@ use loadline_core::{
 
 use crate::{
     document::one_line,
-    failure,
+    failure, over_time,
     wording::{self, at_least, rate},
 };
 
@@ -44,7 +44,10 @@ impl Answer {
 
 pub fn answer(report: &Report) -> Answer {
     let total = tally::total(&report.headline_operations());
-    let mut answer = Answer::new(&headline(report));
+    let mut answer = Answer::new(&match &report.stand_ins[..] {
+        [] => headline(report),
+        names => format!("{} (measured on built-in stand-ins: {})", headline(report), names.join(", ")),
+    });
     for reason in &report.invalid_reasons {
         answer.row("Invalid", reason);
     }
@@ -53,6 +56,7 @@ pub fn answer(report: &Report) -> Answer {
     } else {
         gate_rows(&mut answer, report, &total);
     }
+    over_time::rows(&mut answer, report);
     caveats(&mut answer, report);
     answer
 }
@@ -78,6 +82,10 @@ fn headline(report: &Report) -> String {
             format!("Safe capacity: {}", at_least(rate(report.safe_capacity), report.lower_bound))
         }
         (Verdict::Passed, Profile::Discover) => "Finished: a diagnostic scenario, not for sizing".to_owned(),
+        (Verdict::Passed, Profile::Spike) => "Passed: the target came through the spike".to_owned(),
+        (Verdict::Failed, Profile::Spike) if report.recovery.is_some_and(|recovery| recovery.seconds.is_none()) => {
+            "Failed: the target never recovered from the spike".to_owned()
+        }
         (Verdict::Passed, Profile::Smoke) => format!("Smoke test passed: {}", load()),
         (Verdict::Failed, Profile::Smoke) => format!("Smoke test failed: {}", load()),
         (Verdict::Passed, _) => format!("Passed: {}", load()),

@@ -11,6 +11,7 @@ pub mod html;
 mod junit;
 pub mod markdown;
 pub mod matrix;
+mod over_time;
 mod run;
 mod samples;
 mod saved;

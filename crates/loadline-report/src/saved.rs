@@ -6,6 +6,7 @@ use std::{
 };
 
 use loadline_core::{
+    matrix::MOST_TRIALS,
     matrix::{self, Matrix},
     record::{self, Report},
 };
@@ -16,7 +17,6 @@ use crate::{directory::REPORT_FILE, matrix::MATRIX_FILE, searchbase};
 
 /// A 30-day soak is smaller than this.
 const MAX_BYTES: u64 = 8 << 30;
-const MAX_TRIALS: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {problem}", path.display())]
@@ -45,7 +45,7 @@ enum Problem {
     Newer(String, &'static str),
     #[error("it is damaged, or from a newer Loadline: {0}")]
     Damaged(serde_json::Error),
-    #[error("its grid has over {MAX_TRIALS} runs, which is more than a matrix may have")]
+    #[error("its grid has over {MOST_TRIALS} runs, which is more than a matrix may have")]
     GridTooLarge,
     #[error("it is a matrix, where a single run is needed")]
     NotARun,
@@ -149,7 +149,7 @@ fn parse_file(file: &Path) -> Result<Record, Problem> {
             let matrix: Box<Matrix> = parse(&text)?;
             let sizes =
                 [matrix.scenarios.len(), matrix.cpus.len(), matrix.ram_gib.len(), matrix.repeats.max(1) as usize];
-            let too_large = sizes.into_iter().fold(1, usize::saturating_mul) > MAX_TRIALS;
+            let too_large = sizes.into_iter().fold(1, usize::saturating_mul) > MOST_TRIALS;
             if too_large { Err(Problem::GridTooLarge) } else { Ok(Record::Matrix(matrix)) }
         }
         _ => Err(unknown(schema)),

@@ -7,6 +7,7 @@ use loadline_engine::SetupError;
 use loadline_lab::ServeError;
 use loadline_plan::PlanError;
 use loadline_report::{ReadError, ReportError};
+use loadline_stack::StackError;
 
 use crate::output;
 
@@ -31,17 +32,26 @@ pub enum Exit {
     Interrupted,
 }
 
+const CODES: [(Exit, u8); 7] = [
+    (Exit::Done, 0),
+    (Exit::SetupFailed, 1),
+    (Exit::BadConfiguration, 2),
+    (Exit::CriticalFinding, 3),
+    (Exit::GateMissed, 4),
+    (Exit::Invalid, 5),
+    (Exit::Interrupted, 130),
+];
+
+impl Exit {
+    /// How another Loadline ended.
+    pub fn from_code(code: Option<i32>) -> Self {
+        CODES.iter().find(|(_, known)| Some(i32::from(*known)) == code).map_or(Self::SetupFailed, |(exit, _)| *exit)
+    }
+}
+
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(match exit {
-            Exit::Done => 0,
-            Exit::SetupFailed => 1,
-            Exit::BadConfiguration => 2,
-            Exit::CriticalFinding => 3,
-            Exit::GateMissed => 4,
-            Exit::Invalid => 5,
-            Exit::Interrupted => 130,
-        })
+        CODES.iter().find(|(known, _)| *known == exit).map_or(Self::FAILURE, |(_, code)| Self::from(*code))
     }
 }
 
@@ -125,5 +135,11 @@ impl From<ServeError> for Fatal {
             ServeError::Arguments(_) | ServeError::PortVariable { .. } => Self::configuration(error),
             _ => Self::setup(error),
         }
+    }
+}
+
+impl From<StackError> for Fatal {
+    fn from(error: StackError) -> Self {
+        SetupError::from(error).into()
     }
 }

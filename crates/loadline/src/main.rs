@@ -5,11 +5,13 @@ mod compare;
 mod demo;
 mod exit;
 mod init;
+mod matrix;
 mod output;
 mod probe;
 mod report;
 mod run;
 mod signals;
+mod stack;
 mod target;
 mod view;
 
@@ -33,7 +35,7 @@ enum Command {
     Demo(demo::DemoArgs),
     /// Send each operation once, and show the exchange, its timings and its checks
     Probe(probe::ProbeArgs),
-    /// Run a smoke test, a fixed rate, a discovery or a soak
+    /// Run a smoke test, a fixed rate, a discovery, a soak or a spike
     #[command(
         after_help = "Examples:\n  loadline run http://localhost:8080/ --rate 200 --duration 30s --slo p95=50ms\n  \
                             loadline run http://localhost:8080/ --rate max --connections 64"
@@ -49,6 +51,13 @@ enum Command {
     #[command(after_help = "Examples:\n  loadline discover http://localhost:8080/\n  \
                             loadline discover http://localhost:8080/orders -d @order.json --slo p95=200ms,errors=1%")]
     Discover(run::RunArgs),
+    /// Discover the capacity in every cell of a grid of CPU and memory limits
+    #[command(after_help = "Examples:\n  loadline matrix shop.yaml --cpus 0.5,1,2 --ram-gib 1,2 --need 500\n  \
+                            loadline matrix searchbase --dry-run")]
+    Matrix(matrix::MatrixArgs),
+    /// Start or remove a plan's services on their own
+    #[command(subcommand)]
+    Stack(stack::StackCommand),
     /// Show saved runs side by side, or judge a candidate against a baseline
     #[command(after_help = "Examples:\n  loadline compare results/small results/large\n  \
                             loadline compare --baseline results/main --candidate results/branch --markdown")]
@@ -76,6 +85,8 @@ fn main() -> ExitCode {
         Command::Probe(args) => block_on(probe::probe(args)),
         Command::Run { profile, args } => block_on(run::run(profile, args)),
         Command::Discover(args) => block_on(run::run(Some(Profile::Discover), args)),
+        Command::Matrix(args) => block_on(matrix::matrix(args)),
+        Command::Stack(command) => block_on(stack::stack(command)),
         Command::Compare(args) => compare::compare(&args),
         Command::Report(args) => report::report(&args),
         Command::Init(args) => init::init(args),

@@ -7,11 +7,13 @@ use loadline_core::{
     units::{show_bytes, show_duration},
 };
 use loadline_load::{Exchange, Failure, Network, Probed, ProbedStep, Reach};
+use loadline_plan::Plan;
 use loadline_plan::is_secret;
 
 use crate::{
     exit::{Exit, Fatal},
     output::{self, printable},
+    signals, stack,
     target::TargetArgs,
 };
 
@@ -30,6 +32,15 @@ pub async fn probe(args: ProbeArgs) -> Result<Exit, Fatal> {
     for url in plan.scenarios.iter().flat_map(|scenario| scenario.urls()) {
         network.vet(&url).await.map_err(Fatal::configuration)?;
     }
+    let interrupt = signals::interruption()?;
+    let _stack = match plan.stack.as_ref().filter(|stack| stack.is_managed()) {
+        Some(declared) => stack::up(declared, &interrupt).await?,
+        None => None,
+    };
+    interrupt.run_until_cancelled(send_each(&plan, &network)).await.unwrap_or(Ok(Exit::Interrupted))
+}
+
+async fn send_each(plan: &Plan, network: &Arc<Network>) -> Result<Exit, Fatal> {
     let mut exit = Exit::Done;
     for scenario in &plan.scenarios {
         let variants =

@@ -17,14 +17,15 @@ use loadline_core::{
     tally::MOST_IN_FLIGHT,
     units::{Rate, UnitError, parse_duration, parse_positive_duration},
 };
-use loadline_engine::{Event, Finished, Options, OptionsError, Pace, Run};
+use loadline_engine::{Event, Finished, Options, OptionsError, Pace, Run, SetupError};
 use loadline_plan::{Plan, Scenario, redact_command};
 use loadline_report::{Answer, RunDirectory, file::write_atomically, to_junit};
+use loadline_stack::StackError;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     exit::{Exit, Fatal},
-    output, signals,
+    output, signals, stack,
     target::TargetArgs,
     view::View,
 };
@@ -45,7 +46,7 @@ pub struct LoadArgs {
     /// Operations per second, such as 200 or 0.5; or `max` for a closed loop
     #[arg(long, value_name = "N|max", allow_negative_numbers = true)]
     rate: Option<Pace>,
-    /// How long to send [default: 5s for smoke, 10s for fixed, 30m for soak]
+    /// How long to send [default: 5s for smoke, 10s for fixed, 30m for soak, 5s for a spike's overload]
     #[arg(long, value_parser = parse_positive_duration)]
     duration: Option<Duration>,
     /// The objective, such as p95=200ms,errors=1% [default: errors=1%, and p95 within 2 × its low-load value]
@@ -57,6 +58,9 @@ pub struct LoadArgs {
     /// The highest rate that a discovery tries [default: none]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     max_rate: Option<Rate>,
+    /// The overload of a spike [default: three times --rate]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    spike_rate: Option<Rate>,
     /// One length for every stage of a discovery, or `auto` to fit each to its question [default: auto]
     #[arg(long, value_name = "DURATION|auto", value_parser = parse_stage_length)]
     stage_duration: Option<StageLength>,
@@ -109,9 +113,9 @@ impl OutputArgs {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct StageLength(Option<Duration>);
+pub struct StageLength(pub Option<Duration>);
 
-fn parse_stage_length(text: &str) -> Result<StageLength, UnitError> {
+pub fn parse_stage_length(text: &str) -> Result<StageLength, UnitError> {
     if text == "auto" { Ok(StageLength(None)) } else { parse_positive_duration(text).map(Some).map(StageLength) }
 }
 
@@ -126,7 +130,7 @@ fn one_of<T: Copy + Send + Sync>(
 }
 
 pub fn profile_parser() -> impl TypedValueParser<Value = Profile> {
-    one_of(&[Profile::Smoke, Profile::Fixed, Profile::Discover, Profile::Soak], Profile::name)
+    one_of(&[Profile::Smoke, Profile::Fixed, Profile::Discover, Profile::Soak, Profile::Spike], Profile::name)
 }
 
 impl LoadArgs {
@@ -150,6 +154,7 @@ impl LoadArgs {
             start_rate: self.start_rate,
             max_rate: self.max_rate,
             stage_duration: self.stage_duration.map(|length| length.0),
+            spike_rate: self.spike_rate,
             warmup: self.warmup,
             arrivals: self.arrivals,
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
@@ -157,10 +162,14 @@ impl LoadArgs {
             pid: self.pid,
             instance_label: output.instance_label.clone(),
             comparable: output.comparable,
-            git_revision: git_revision(),
-            command: command_line(),
+            ..usual_options()
         }
     }
+}
+
+/// What every run records about how it was started.
+pub fn usual_options() -> Options {
+    Options { git_revision: git_revision(), command: command_line(), ..Options::default() }
 }
 
 pub fn git_revision() -> Option<String> {
@@ -192,13 +201,35 @@ pub async fn run(profile: Option<Profile>, args: RunArgs) -> Result<Exit, Fatal>
         if interrupt.is_cancelled() {
             return Ok(Exit::Interrupted);
         }
-        let saved = measure(&plan, scenario, options, &args.output.output, &interrupt).await?;
+        let saved = match measure(&plan, scenario, options, &args.output.output, &interrupt).await? {
+            Measured::Saved(saved) => *saved,
+            Measured::Skipped(reason) => {
+                let notice = format!("Skipped {}: {reason}.", scenario.name);
+                if args.output.json {
+                    output::progress(notice)
+                } else {
+                    output::print(notice + "\n")?
+                }
+                continue;
+            }
+            Measured::NotStarted(error) => return Err(error.into()),
+            Measured::Interrupted => return Ok(Exit::Interrupted),
+        };
         saved.print(&saved.answer, args.output.json)?;
         exit = exit.max(saved.exit);
         reports.push(saved.report);
         args.output.write_junit(&reports)?;
     }
-    Ok(exit)
+    Ok(if reports.is_empty() { Exit::Invalid } else { exit })
+}
+
+pub enum Measured {
+    Saved(Box<Saved>),
+    Skipped(String),
+    /// A service of the stack ended or never became ready.
+    NotStarted(StackError),
+    /// Before anything was sent.
+    Interrupted,
 }
 
 /// A finished run, on disk.
@@ -228,8 +259,16 @@ pub async fn measure(
     options: &Options,
     output: &Path,
     interrupt: &CancellationToken,
-) -> Result<Saved, Fatal> {
-    let run = Run::prepare(plan, scenario, options, interrupt.clone()).await?;
+) -> Result<Measured, Fatal> {
+    plan.stack.iter().filter(|stack| stack.is_managed()).for_each(stack::announce);
+    let run = match interrupt.run_until_cancelled(Run::prepare(plan, scenario, options, interrupt.clone())).await {
+        None => return Ok(Measured::Interrupted),
+        Some(Err(SetupError::Skipped(reason))) => return Ok(Measured::Skipped(reason)),
+        Some(Err(SetupError::Stack(error @ (StackError::Ended { .. } | StackError::NotReady { .. })))) => {
+            return Ok(Measured::NotStarted(error));
+        }
+        Some(run) => run?,
+    };
     // Before any load, so that a run is never wasted on a place that cannot be written.
     let directory = RunDirectory::create(output, run.report())?;
     let mut view = View::new();
@@ -241,7 +280,7 @@ pub async fn measure(
             view.show(Event::Notice(&error.to_string()));
         }
     };
-    let Finished { report, failure } = run.execute(&mut listener).await;
+    let Finished { report, failure, left_behind } = run.execute(&mut listener).await;
     drop(view);
 
     // The answer is still worth printing when the disk has filled up.
@@ -252,6 +291,7 @@ pub async fn measure(
     {
         answer.row("Last failure", &failure.to_string());
     }
-    let exit = saving.max(report.verdict.into());
-    Ok(Saved { report, answer, directory: directory.path().to_owned(), exit })
+    let clearing = left_behind.map_or(Exit::Done, |error| Fatal::from(error).report());
+    let exit = saving.max(clearing).max(report.verdict.into());
+    Ok(Measured::Saved(Box::new(Saved { report, answer, directory: directory.path().to_owned(), exit })))
 }

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use loadline_core::units::{parse_bytes, parse_positive_duration};
-use loadline_plan::{Plan, RequestFlags};
+use loadline_plan::{
+    Loading, Plan, RequestFlags,
+    stack::{Backend, Deployment},
+};
 
 use crate::exit::Fatal;
 
@@ -14,6 +17,9 @@ pub struct TargetArgs {
     /// The plan's scenarios to run: a name, names with commas between, or `all`
     #[arg(long, value_name = "NAMES")]
     pub scenario: Option<String>,
+    /// What runs the plan's services [default: the plan's choice]
+    #[arg(long, value_name = "BACKEND")]
+    pub stack: Option<Backend>,
     /// Give up on a request this long after it was due [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
     pub timeout: Option<Duration>,
@@ -30,7 +36,9 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// The plan, with only the scenarios that were asked for.
     pub fn plan(&self) -> Result<Plan, Fatal> {
-        let mut plan = Plan::from_target(&self.target, &self.request)?;
+        let loading =
+            Loading { deployment: Deployment { backend: self.stack, standalone: false }, ..Loading::default() };
+        let mut plan = Plan::from_target(&self.target, &self.request, &loading)?;
         plan.scenarios = plan.select(self.scenario.as_deref())?.into_iter().cloned().collect();
         plan.timeout = self.timeout.unwrap_or(plan.timeout);
         plan.connections.max_body = self.max_body.or(plan.connections.max_body);

@@ -29,6 +29,8 @@ pub enum Unjudgeable {
     NotOriginal,
     #[error("a closed loop is judged on errors alone; give only errors=, or run again at a fixed --rate")]
     ClosedLoop,
+    #[error("a spike's recovery was timed against its own objective; run it again with this --slo")]
+    Spike,
 }
 
 pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> {
@@ -38,6 +40,8 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
         return Err(Unjudgeable::Invalid);
     } else if original.phases.iter().all(|phase| phase.operations.is_empty()) {
         return Err(Unjudgeable::NoHistograms);
+    } else if original.profile == Profile::Spike {
+        return Err(Unjudgeable::Spike);
     } else if original.mode == Mode::Closed && !slo.latency.is_empty() {
         return Err(Unjudgeable::ClosedLoop);
     }
@@ -51,7 +55,7 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
     }
     let finding = match report.profile {
         Profile::Discover => bracket(original, &report.phases),
-        Profile::Smoke | Profile::Fixed | Profile::Soak => Finding {
+        _ => Finding {
             inconclusive: report
                 .measured_phases()
                 .find(|phase| is_undecided(phase))

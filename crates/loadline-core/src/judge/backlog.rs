@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::{
     rules::{Breach, Signal},
     tally::{Tally, Tick},
+    trend::Trend,
     units::{Rate, show_count, show_millis},
 };
 
@@ -31,13 +32,6 @@ struct Point {
     quickest_seconds: Option<f64>,
 }
 
-/// The medians of a series' first and last thirds, and the time between them.
-struct Rise {
-    from: f64,
-    to: f64,
-    seconds: f64,
-}
-
 impl Backlog {
     pub fn add(&mut self, tick: &Tick, total: &Tally) {
         if self.ticks.is_multiple_of(1 << self.thinnings) {
@@ -58,10 +52,10 @@ impl Backlog {
     /// `ramp` is how long a healthy target takes to fill with its usual number of requests.
     pub fn breach(&self, rate: Rate, ramp: Duration) -> Option<Breach> {
         let steady = || self.points.iter().filter(|point| point.seconds > ramp.as_secs_f64());
-        let count = rise(steady().map(|point| (point.seconds, point.standing)).collect())
+        let count = rise(steady().map(|point| (point.seconds, point.standing)))
             // The count in flight wanders by about its square root.
             .filter(|rise| {
-                rise.to - rise.from > (LEAST_OVERLOAD * rate.get() * rise.seconds).max(3.0 + 3.0 * rise.from.sqrt())
+                rise.growth() > (LEAST_OVERLOAD * rate.get() * rise.seconds).max(3.0 + 3.0 * rise.from.sqrt())
             })
             .map(|rise| {
                 format!(
@@ -71,8 +65,8 @@ impl Backlog {
                 )
             });
         let delay = || {
-            rise(steady().filter_map(|point| Some((point.seconds, point.quickest_seconds?))).collect())
-                .filter(|rise| rise.to - rise.from > (LEAST_OVERLOAD * rise.seconds).max(0.1 * rise.from).max(0.005))
+            rise(steady().filter_map(|point| Some((point.seconds, point.quickest_seconds?))))
+                .filter(|rise| rise.growth() > (LEAST_OVERLOAD * rise.seconds).max(0.1 * rise.from).max(0.005))
                 .map(|rise| {
                     format!(
                         "the quickest reply slowed from {} to {}",
@@ -86,21 +80,8 @@ impl Backlog {
     }
 }
 
-/// A rise holds when the last third of the series lies clear above the first, quartile against quartile, with
-/// the middle third between them. A step to a new level, a spike and noise all fail that.
-fn rise(series: Vec<(f64, f64)>) -> Option<Rise> {
-    let third = Some(series.len() / 3).filter(|third| *third >= 3)?;
-    let parts: Vec<_> = series[series.len() - 3 * third..].chunks(third).collect();
-    let [first, middle, last] = [0, 1, 2].map(|part| {
-        let mut values: Vec<_> = parts[part].iter().map(|(_, value)| *value).collect();
-        values.sort_by(f64::total_cmp);
-        [values[third / 4], values[third / 2], values[third - 1 - third / 4]]
-    });
-    let seconds = parts[2][third / 2].0 - parts[0][third / 2].0;
-    let even = (middle[1] - first[1]).min(last[1] - middle[1]) >= (last[1] - first[1]) / 6.0;
-    // A handful of points can fall that way by chance, so they must clear the middle third too.
-    let clear = if third >= 7 { first[2] < last[0] } else { first[2] < middle[0] && middle[2] < last[0] };
-    (clear && even).then_some(Rise { from: first[1], to: last[1], seconds })
+fn rise(series: impl Iterator<Item = (f64, f64)>) -> Option<Trend> {
+    Trend::of(series).filter(|trend| trend.is_rising)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     record::{Latency, Sample},
     resources::{Observation, UsageSum},
-    stage::Stage,
+    stage::{Burst, Stage},
     tally::{Tally, Tick},
 };
 
@@ -18,6 +18,7 @@ const MOST_SAMPLES: f64 = 1800.0;
 pub struct Sampler {
     /// The fields that every sample of the stage shares.
     template: Sample,
+    burst: Option<Burst>,
     started_at: Timestamp,
     intervals_per_sample: u32,
     intervals: u32,
@@ -33,6 +34,7 @@ impl Sampler {
     pub fn new(stage: &Stage, name: &str, phase: usize, started_at: Timestamp, interval: Duration) -> Self {
         Self {
             template: Sample { stage: name.to_owned(), phase, target_rate: stage.load.rate(), ..Sample::default() },
+            burst: stage.burst,
             started_at,
             intervals_per_sample: (stage.duration.div_duration_f64(interval) / MOST_SAMPLES).ceil() as u32,
             intervals: 0,
@@ -61,11 +63,13 @@ impl Sampler {
         if (self.intervals < self.intervals_per_sample && !is_last) || seconds == 0.0 {
             return None;
         }
+        let burst = self.burst.filter(|burst| (self.since + self.until) / 2 < burst.duration);
         (self.intervals, self.since) = (0, self.until);
         let tally = mem::take(&mut self.tally);
         Some(Sample {
             at: self.started_at + self.until,
             seconds,
+            target_rate: burst.map(|burst| burst.rate).or(self.template.target_rate),
             achieved_rate: tally.requests.succeeded as f64 / seconds,
             active_requests: self.in_flight,
             latency: Latency::of(&tally),

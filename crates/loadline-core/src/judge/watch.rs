@@ -9,16 +9,17 @@ use super::{
     backlog::Backlog,
     blame::{excess_miss, generator_limit, reason},
     breaches::{complete, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
+    recovery::RecoveryClock,
     saturation::Saturation,
 };
 use crate::{
-    record::{Latency, Phase, PhaseKind},
+    record::{Latency, Phase, PhaseKind, Recovery},
     resources::{Incident, IncidentKind, Observation, StageUsage, UsageSum},
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     schedule::slot_count,
     stage::{Judged, Judging, Stage},
-    tally::{self, OperationTally, Tally, Tick, merge_operations},
-    units::{Percentile, Rate, show_count},
+    tally::{self, Miss, OperationTally, Tally, Tick, merge_operations},
+    units::{Percentile, Rate, show_count, show_millis},
 };
 
 /// Intervals are pooled until they hold this many outcomes.
@@ -45,6 +46,7 @@ pub struct Watch {
     metrics: BTreeMap<String, (f64, u32)>,
     backlog: Backlog,
     saturation: Saturation,
+    recovery: Option<RecoveryClock>,
     window: Duration,
     elapsed: Duration,
     in_flight: u64,
@@ -67,6 +69,7 @@ impl Watch {
             metrics: BTreeMap::new(),
             backlog: Backlog::default(),
             saturation: Saturation::default(),
+            recovery: stage.burst.map(|burst| RecoveryClock::new(burst.duration)),
             window: stage.duration,
             elapsed: Duration::ZERO,
             in_flight: 0,
@@ -104,6 +107,9 @@ impl Watch {
         self.saturation.add(tick, &total, rate, self.healthy_latency(), scheduling);
         if scheduling {
             self.backlog.add(tick, &total);
+            if let Some(recovery) = &mut self.recovery {
+                recovery.tick(tick, rate, &self.rules, self.baseline.as_ref());
+            }
             if self.stage.judging != Judging::Totals && self.breaches.is_empty() {
                 self.breaches.extend(self.plain_overload(rate));
             }
@@ -133,6 +139,9 @@ impl Watch {
 
     /// Whether the stage has failed, or been spoiled, so that more load would only do harm.
     pub fn should_leave(&self) -> bool {
+        if let Some(recovery) = &self.recovery {
+            return recovery.has_recovered() || !self.breaches.is_empty();
+        }
         let spoiled = |rate| self.total.requests.missed as f64 > MISS_LIMIT.get() * self.planned(rate);
         self.stage.judging != Judging::Totals
             && (!self.breaches.is_empty() || self.stage.load.rate().is_some_and(spoiled))
@@ -224,25 +233,44 @@ impl Watch {
         breaches
     }
 
+    fn unrecovered(&self, recovery: Recovery) -> Option<Breach> {
+        let signal = if self.total.error_rate() > Some(self.rules.errors) { Signal::Errors } else { Signal::Latency };
+        let detail =
+            format!("the target had not recovered {} after the spike", show_millis(recovery.watched_seconds * 1e3));
+        recovery.seconds.is_none().then_some(Breach { signal, detail })
+    }
+
     pub fn finish(self, name: &str, started_at: Timestamp) -> Judged {
         let components = self.components.iter().map(|(name, sum)| (name.clone(), sum.stage_usage())).collect();
-        let mut breaches = self.total_breaches(&components);
+        let recovery = self.recovery.as_ref().map(|clock| clock.finish(self.window));
+        let mut breaches = match recovery {
+            None => self.total_breaches(&components),
+            // A burst is meant to break the rules. What counts is that the target keeps them again.
+            Some(recovery) => self.unrecovered(recovery).into_iter().collect(),
+        };
         let evidence = self.evidence.as_ref().filter(|_| breaches.is_empty()).unwrap_or(&self.total);
         complete(&mut breaches, &self.breaches, &components);
 
         let generator_limit = match self.stage.judging {
             // A stage that promises an exact count is spoiled by misses, whatever caused them.
+            // A burst is meant to bury the target, whose backlog then takes the generator's sockets.
+            _ if recovery.is_some() => {
+                excess_miss(&self.total).filter(|miss| *miss == Miss::Late).map(GeneratorLimit::Missed)
+            }
             Judging::Totals | Judging::Endurance => excess_miss(&self.total).map(GeneratorLimit::Missed),
             Judging::Intervals => None,
         }
-        .or_else(|| generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, &breaches));
+        .or_else(|| {
+            generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, &breaches)
+                .filter(|_| recovery.is_none())
+        });
 
         let window = self.window.max(Duration::from_millis(1));
         let saturated_rate = self.stage.load.rate().and_then(|rate| self.saturation.rate(rate, self.healthy_latency()));
         let mut phase = Phase {
             name: name.to_owned(),
             kind: self.stage.kind,
-            target_rate: self.stage.load.rate(),
+            target_rate: self.stage.burst.map(|burst| burst.rate).or(self.stage.load.rate()),
             started_at,
             ended_at: started_at + self.elapsed.max(window),
             planned_seconds: self.stage.duration.as_secs_f64(),
@@ -255,6 +283,7 @@ impl Watch {
             requests: self.total.requests,
             latency: Latency::of(&self.total),
             components,
+            recovery,
             operations: self.operations,
         };
         phase.reason = reason(&phase);
@@ -264,7 +293,12 @@ impl Watch {
     /// The count is rounded up, so a window shorter than its slots take at the rate is stretched to fit them:
     /// one request in a second at 0.2/s is not 1/s.
     fn achieved_rate(&self, window: Duration) -> f64 {
-        let slots = self.stage.load.rate().map_or(0.0, |rate| self.total.requests.scheduled as f64 / rate.get());
+        let slots = self
+            .stage
+            .load
+            .rate()
+            .filter(|_| self.stage.burst.is_none())
+            .map_or(0.0, |rate| self.total.requests.scheduled as f64 / rate.get());
         let rate = self.total.requests.succeeded as f64 / window.as_secs_f64().max(slots);
         (rate * 1e6).round() / 1e6
     }

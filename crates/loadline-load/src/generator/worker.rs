@@ -10,6 +10,7 @@ use std::{
 
 use loadline_core::{
     schedule::{Load, Schedule, Shard},
+    stage::Burst,
     tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tick, Timing},
     units::Rate,
 };
@@ -44,6 +45,7 @@ pub enum Command {
 pub struct Orders {
     pub load: Load,
     pub duration: Duration,
+    pub burst: Option<Burst>,
     pub start: Instant,
     pub shard: Shard,
     /// Counts stages, so that each has its own random arrivals.
@@ -120,7 +122,20 @@ impl Worker {
     async fn stage(&self, shared: &Rc<Shared>, orders: Orders, commands: &mut mpsc::UnboundedReceiver<Command>) {
         shared.until.set(orders.start + orders.duration);
         let mut offering = match orders.load {
-            Load::Open(rate) => spawn_local(shared.clone().pace(self.schedule(rate, orders), orders, self.shard)),
+            Load::Open(rate) => {
+                let burst = orders.burst.map(|burst| (burst.rate, Orders { duration: burst.duration, ..orders }));
+                let late = orders.burst.map_or(Duration::ZERO, |burst| burst.duration);
+                let rest = (rate, Orders { start: orders.start + late, duration: orders.duration - late, ..orders });
+                let parts: Vec<_> =
+                    burst.into_iter().chain([rest]).map(|(rate, part)| (self.schedule(rate, part), part)).collect();
+                let (shared, thread) = (shared.clone(), self.shard);
+                spawn_local(async move {
+                    for (schedule, part) in parts {
+                        shared.pace(schedule, part, thread).await;
+                    }
+                    shared.sleep_to_end().await;
+                })
+            }
             Load::Closed { workers } => spawn_local(shared.clone().saturate(workers, orders)),
         };
         let stop_offering = offering.abort_handle();
@@ -175,7 +190,7 @@ fn blank_tally(operation: &Operation) -> OperationTally {
 
 impl Shared {
     /// The open loop: begins each slot when it is due, whatever became of the earlier ones.
-    async fn pace(self: Rc<Self>, mut schedule: Schedule, orders: Orders, thread: Shard) {
+    async fn pace(self: &Rc<Self>, mut schedule: Schedule, orders: Orders, thread: Shard) {
         let mix = &self.performer.scenario.mix;
         let (mut now, mut batch) = (Instant::now(), 0);
         while let Some(slot) = schedule.next() {
@@ -209,7 +224,6 @@ impl Shared {
                 });
             }
         }
-        self.sleep_to_end().await;
     }
 
     /// The closed loop: each worker begins its next slot when its last one ends.

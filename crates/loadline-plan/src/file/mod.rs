@@ -1,5 +1,6 @@
 //! The plan file: its keys, its JSON Schema, and how it becomes a [`Plan`].
 
+mod matrix;
 pub(crate) mod operation;
 mod rules;
 mod scenario;
@@ -9,7 +10,9 @@ use loadline_core::units::parse_positive_duration;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
+pub use self::matrix::MatrixDefaults;
 use self::{
+    matrix::MatrixSpec,
     operation::OperationSpec,
     rules::{RulesSpec, SloSpec},
     scenario::{Compiler, ScenarioSpec},
@@ -19,7 +22,9 @@ use crate::{
     Plan, PlanError,
     data::DataSpec,
     http::TargetSpec,
+    observing::ObserveSpec,
     plan::{ALL_SCENARIOS, DEFAULT_SCENARIO, DEFAULT_TIMEOUT},
+    stack::{Deployment, StackSpec},
     template::{Environment, Scope},
     yaml::{At, Fault, Map, Node, Short, Source, Text, unknown},
 };
@@ -34,6 +39,11 @@ pub struct PlanFile {
     /// Base URLs, used as `{{ targets.NAME }}`.
     #[serde(default)]
     targets: Map<At<Short<TargetSpec>>>,
+    stack: Option<StackSpec>,
+    #[serde(default)]
+    observe: ObserveSpec,
+    #[serde(default)]
+    matrix: MatrixSpec,
     /// Data files, used as `{{ NAME.COLUMN }}`.
     #[serde(default)]
     data: Map<DataSpec>,
@@ -67,17 +77,24 @@ impl PlanFile {
     }
 
     /// `source` is what this was parsed from.
-    pub fn compile(&self, source: &Source, environment: Environment) -> Result<Plan, PlanError> {
-        self.plan(Scope::new(source, environment)).map_err(|fault| source.refuse(fault))
+    pub fn compile(
+        &self,
+        source: &Source,
+        environment: Environment,
+        deployment: Deployment,
+    ) -> Result<Plan, PlanError> {
+        self.plan(Scope::new(source, environment), deployment).map_err(|fault| source.refuse(fault))
     }
 
-    fn plan<'a>(&'a self, mut scope: Scope<'a>) -> Result<Plan, Fault> {
+    fn plan<'a>(&'a self, mut scope: Scope<'a>, deployment: Deployment) -> Result<Plan, Fault> {
         let stem = scope.source().path().file_stem().unwrap_or_default().to_string_lossy();
-        let name = self.name.as_ref().map_or(stem.into(), |name| name.value.clone());
+        let name: String = self.name.as_ref().map_or(stem.into(), |name| name.value.clone());
         scope.add_targets(&self.targets)?;
+        let stack = self.stack.as_ref().map(|stack| stack.compile(&name, deployment, &mut scope)).transpose()?;
         scope.add_params(&self.params)?;
         scope.add_data(&self.data)?;
         let connections = self.connections.compile(&scope)?;
+        let (observing, matrix) = (self.observe.compile(&scope)?, self.matrix.compile(&scope)?);
         let mut timeout = None;
         settings::set(&mut timeout, &self.timeout, &scope, parse_positive_duration)?;
 
@@ -105,7 +122,16 @@ impl PlanFile {
             return Err(name.fault(unknown("scenario", &name.value, self.scenarios.keys())));
         }
         let default_scenario = self.default_scenario.as_ref().map(|name| name.value.clone());
-        Ok(Plan { name, connections, timeout: timeout.unwrap_or(DEFAULT_TIMEOUT), scenarios, default_scenario })
+        Ok(Plan {
+            name,
+            connections,
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            scenarios,
+            default_scenario,
+            stack,
+            observing,
+            matrix,
+        })
     }
 }
 

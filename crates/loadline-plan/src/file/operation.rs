@@ -1,16 +1,18 @@
 //! Operations and their steps, as a plan file writes them.
 
+use std::sync::Arc;
+
 use loadline_core::units::parse_duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{check_label, rules::SloSpec};
 use crate::{
-    Action, Operation, Step, Think,
+    Action, Operation, Skip, Step, Think,
     check::{Capture, CaptureSpec, CheckSpec},
     http::{HttpSpec, RequestTemplate},
     template::Scope,
-    yaml::{At, Fault, Map, Node, Short, Span, unknown},
+    yaml::{At, Fault, Map, Node, Short, Span, Text, unknown},
 };
 
 /// Declares a struct with a step's keys and its own. Serde's `flatten` would lose positions and unknown keys.
@@ -70,6 +72,28 @@ with_step_keys! {
         expect_failure: Option<At<Node>>,
         /// Objectives for this operation alone.
         pub slo: Option<SloSpec>,
+        skip: Option<SkipSpec>,
+    }
+}
+
+/// Leaves the operation out when a managed stack cannot serve it.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct SkipSpec {
+    /// An operation that is run once before the load. If it succeeds, this one is skipped.
+    #[serde(rename = "if")]
+    condition: Box<At<OperationSpec>>,
+    /// What the report says.
+    reason: String,
+    /// `false` turns the skip off, so that it can depend on a parameter.
+    enabled: Option<Text>,
+}
+
+impl SkipSpec {
+    fn compile(&self, scope: &Scope) -> Result<Option<Arc<Skip>>, Fault> {
+        let condition = self.condition.value.compile(self.condition.span.holding("skip"), scope.clone())?;
+        let enabled = scope.setting(&self.enabled, str::parse)?.unwrap_or(true);
+        Ok(enabled.then(|| Arc::new(Skip { condition, reason: self.reason.clone() })))
     }
 }
 
@@ -79,6 +103,7 @@ impl OperationSpec {
     }
 
     pub fn compile(&self, name: At<&str>, mut scope: Scope) -> Result<Operation, Fault> {
+        let skip = self.skip.as_ref().map(|skip| skip.compile(&scope)).transpose()?.flatten();
         // All are compiled before any is declared: were one to use another, their size could multiply.
         let vars: Vec<_> = self.vars.iter().map(|(_, node)| scope.json(node.as_ref())).collect::<Result<_, _>>()?;
         let mut variables = Vec::new();
@@ -98,6 +123,7 @@ impl OperationSpec {
             name: name.value.into(),
             cookies: self.cookies.unwrap_or(steps.len() > 1),
             steps,
+            skip,
             expected_failures: classes.map(|class| failure_class(class, &scope)).collect::<Result<_, _>>()?,
             vars: variables.into_iter().zip(vars).collect(),
             cursor: Some(Default::default()),

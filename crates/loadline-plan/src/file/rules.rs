@@ -62,6 +62,10 @@ struct BoundsSpec {
 }
 
 impl RulesSpec {
+    pub fn metric_names(&self) -> impl Iterator<Item = &At<String>> {
+        self.metrics.iter().map(|(name, _)| name)
+    }
+
     pub fn apply(&self, rules: &mut Rules) -> Result<(), Fault> {
         if let Some(spec) = &self.relative_latency {
             rules.relative_latency = match &spec.value {

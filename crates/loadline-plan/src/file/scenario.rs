@@ -202,6 +202,12 @@ impl<'a> Compiler<'a> {
         if rules.operations.values().filter(|slo| !slo.latency.is_empty()).count() == entries.len() {
             rules.relative_latency = None;
         }
+        let observed = || self.file.observe.metric_names();
+        for name in self.file.rules.metric_names().chain(spec.rules.metric_names()) {
+            if !observed().any(|known| known == name.value) {
+                return Err(name.fault(unknown("metric of `observe.metrics`", &name.value, observed())));
+            }
+        }
         self.file.rules.apply(&mut rules)?;
         spec.rules.apply(&mut rules)?;
         Ok(rules)

@@ -25,6 +25,8 @@ pub struct LoadSpec {
     start_rate: Option<Text>,
     /// Where a discovery stops climbing.
     max_rate: Option<Text>,
+    /// The overload of a spike. By default three times the rate.
+    spike_rate: Option<Text>,
     duration: Option<Text>,
     /// The length of a discovery's stages, or `auto`.
     stage_duration: Option<Text>,
@@ -69,9 +71,7 @@ pub fn set<T, E: Display>(
     scope: &Scope,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<(), Fault> {
-    if let Some(text) = text {
-        *into = Some(text.span.holding(scope.constant(text.text())?).parse_with(parse)?);
-    }
+    *into = scope.setting(text, parse)?.or(into.take());
     Ok(())
 }
 
@@ -80,6 +80,7 @@ impl LoadSpec {
         set(&mut pacing.rate, &self.rate, scope, str::parse)?;
         set(&mut pacing.start_rate, &self.start_rate, scope, str::parse)?;
         set(&mut pacing.max_rate, &self.max_rate, scope, str::parse)?;
+        set(&mut pacing.spike_rate, &self.spike_rate, scope, str::parse)?;
         set(&mut pacing.duration, &self.duration, scope, parse_positive_duration)?;
         set(&mut pacing.warmup, &self.warmup, scope, parse_duration)?;
         set(&mut pacing.cooldown, &self.cooldown, scope, parse_duration)?;

@@ -22,7 +22,7 @@ pub struct TargetSpec {
 
 pub struct Target<'a> {
     pub url: String,
-    pub(super) spec: Option<&'a TargetSpec>,
+    pub(crate) spec: Option<&'a TargetSpec>,
 }
 
 impl<'a> Scope<'a> {

@@ -1,13 +1,15 @@
 //! Builds templates from text and from YAML that stands for JSON, refusing what could never be sent.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
+
+use serde::de::DeserializeOwned;
 
 use super::{
     Escape, Scope, Template, Term, Value, Values,
     term::Origin,
     value::{RenderError, is_json_number},
 };
-use crate::yaml::{At, Fault, Node, Span};
+use crate::yaml::{At, Fault, Node, Span, Text};
 
 pub enum Piece<'a> {
     Text(&'a str),
@@ -168,13 +170,29 @@ impl Scope<'_> {
         Ok(builder.finish())
     }
 
+    /// A value that is fixed before the run.
+    pub fn constant_json<T: DeserializeOwned>(&self, node: At<&Node>) -> Result<T, Fault> {
+        serde_json::from_slice(constant(&self.json(node)?, node.span)?).map_err(|error| node.fault(error))
+    }
+
+    /// A setting that is fixed before the run. An empty one counts as absent, as an unset variable leaves it.
+    pub fn setting<T, E: Display>(
+        &self,
+        text: &Option<Text>,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Fault> {
+        let Some(text) = text else { return Ok(None) };
+        let value = text.span.holding(self.constant(text.text())?);
+        (!value.value.is_empty()).then(|| value.parse_with(parse)).transpose()
+    }
+
     /// Text that may use `env`, `targets` and `params`, but nothing that varies during a run.
     pub fn constant(&self, text: At<&str>) -> Result<String, Fault> {
         Ok(String::from_utf8_lossy(constant(&self.template(text, Escape::None)?, text.span)?).into_owned())
     }
 }
 
-pub(super) fn constant(template: &Template, span: Span) -> Result<&[u8], Fault> {
+fn constant(template: &Template, span: Span) -> Result<&[u8], Fault> {
     let varies = || span.fault("this is fixed before the run, so it cannot use data, captures or generated values");
     template.constant().map(|bytes| &bytes[..]).ok_or_else(varies)
 }

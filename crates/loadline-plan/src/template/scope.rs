@@ -7,10 +7,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use serde_json::value::RawValue;
 
 use super::{
     Escape, Piece, Term, Value, Variable,
-    compile::constant,
     syntax::{self, Expression, Head, Token},
     term::Origin,
 };
@@ -34,6 +34,8 @@ pub struct Scope<'a> {
     targets: Rc<BTreeMap<String, Rc<Target<'a>>>>,
     data: Rc<BTreeMap<String, Rc<DataFile>>>,
     params: BTreeMap<String, Rc<Term>>,
+    /// Further names of the form `group.member`, which a stack defines.
+    groups: Rc<BTreeMap<&'static str, BTreeMap<String, String>>>,
     variables: Vec<String>,
     done: Rc<RefCell<Done>>,
 }
@@ -54,6 +56,7 @@ impl<'a> Scope<'a> {
             targets: Rc::default(),
             data: Rc::default(),
             params: BTreeMap::new(),
+            groups: Rc::default(),
             variables: Vec::new(),
             done: Rc::default(),
         }
@@ -65,6 +68,17 @@ impl<'a> Scope<'a> {
 
     pub(crate) fn add_target(&mut self, name: &str, target: Target<'a>) {
         Rc::make_mut(&mut self.targets).insert(name.into(), Rc::new(target));
+    }
+
+    /// Makes a service a target. Without a `url`, a target that the file defines keeps its own.
+    pub(crate) fn point_target(&mut self, name: &str, url: Option<String>, otherwise: &str) {
+        let known = self.target(name);
+        let url = url.or(known.map(|target| target.url.clone())).unwrap_or(otherwise.to_owned());
+        self.add_target(name, Target { url, spec: known.and_then(|target| target.spec) });
+    }
+
+    pub(crate) fn add_group(&mut self, group: &'static str, members: BTreeMap<String, String>) {
+        Rc::make_mut(&mut self.groups).insert(group, members);
     }
 
     pub(crate) fn target(&self, name: &str) -> Option<&Target<'a>> {
@@ -89,9 +103,8 @@ impl<'a> Scope<'a> {
     pub fn add_param(&mut self, name: &str, node: &At<Node>) -> Result<(), Fault> {
         // Parameters cannot use each other, so their order does not matter and their size cannot multiply.
         let outer = Self { params: BTreeMap::new(), ..self.clone() };
-        let json = outer.json(node.as_ref())?;
-        let json = serde_json::from_slice(constant(&json, node.span)?).map_err(|error| node.fault(error))?;
-        let mut term = Term::constant(Value::from_json(json).into_owned());
+        let json: Box<RawValue> = outer.constant_json(node.as_ref())?;
+        let mut term = Term::constant(Value::from_json(&json).into_owned());
         // A parameter that begins with a target stands for that target.
         if let Node::Text(text) = &node.value
             && let Some(Piece::Term(first)) = outer.pieces(node.span.holding(text))?.into_iter().next()
@@ -129,7 +142,10 @@ impl<'a> Scope<'a> {
     pub fn check_name(&self, name: At<&str>) -> Result<(), Fault> {
         if !syntax::is_name(name.value) {
             Err(name.fault("a name begins with a letter and holds only letters, digits, `_` and `-`"))
-        } else if GROUPS.contains(&name.value) || self.data.contains_key(name.value) {
+        } else if GROUPS.contains(&name.value)
+            || self.groups.contains_key(name.value)
+            || self.data.contains_key(name.value)
+        {
             Err(name.fault(format!("templates already use the name `{}`; choose another", name.value)))
         } else {
             Ok(())
@@ -202,6 +218,11 @@ impl<'a> Scope<'a> {
             "targets" => {
                 let target = self.target(member).ok_or_else(|| unknown("target", member, self.targets.keys()))?;
                 Ok(Term { raw: true, target: Some(member.into()), ..Term::constant(Value::text(target.url.clone())) })
+            }
+            _ if self.groups.contains_key(group) => {
+                let members = &self.groups[group];
+                let text = members.get(member).ok_or_else(|| unknown("name", member, members.keys()))?;
+                Ok(Term { raw: true, ..Term::constant(Value::text(text.clone())) })
             }
             _ => match self.data.get(group) {
                 Some(file) => file.column(member).map(|(table, column)| Term::new(Origin::Column(table, column))),

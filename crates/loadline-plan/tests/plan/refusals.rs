@@ -94,11 +94,21 @@ fn deep_multiplying_and_oversized_files_meet_a_stated_limit() {
     }
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(5 << 20).unwrap();
-    assert!(Plan::from_file(file.path(), &RequestFlags::default()).unwrap_err().to_string().contains("4 MiB"));
+    assert!(
+        Plan::from_file(file.path(), &RequestFlags::default(), &Default::default())
+            .unwrap_err()
+            .to_string()
+            .contains("4 MiB")
+    );
 }
 
 #[test]
 fn a_flag_that_a_plan_would_ignore_is_refused() {
     let flags = RequestFlags { headers: vec!["a: b".into()], ..RequestFlags::default() };
-    assert!(Plan::from_file("plan.yaml".as_ref(), &flags).unwrap_err().to_string().contains("the key `headers`"));
+    assert!(
+        Plan::from_file("plan.yaml".as_ref(), &flags, &Default::default())
+            .unwrap_err()
+            .to_string()
+            .contains("the key `headers`")
+    );
 }

@@ -157,3 +157,26 @@ impl Drop for Served {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
+
+/// A plan in a file, with a stack project of its own. Dropping it takes the stack down.
+pub struct PlanFile {
+    pub path: String,
+    pub project: String,
+    _directory: TempDir,
+}
+
+impl PlanFile {
+    pub fn new(text: &str) -> Self {
+        let directory = TempDir::new().expect("a temporary directory");
+        let name = format!("test-{:08x}", fastrand::u32(..));
+        let path = directory.path().join(format!("{name}.yaml"));
+        fs::write(&path, text).expect("the plan is written");
+        Self { path: path.display().to_string(), project: format!("loadline-{name}"), _directory: directory }
+    }
+}
+
+impl Drop for PlanFile {
+    fn drop(&mut self) {
+        let _ = Command::new(BINARY).args(["stack", "down", &self.path]).output();
+    }
+}

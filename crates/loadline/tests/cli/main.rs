@@ -2,11 +2,15 @@
 
 mod bad_input;
 mod command;
+mod compose;
 mod discover;
 mod fixed;
 mod interruption;
+mod matrix;
+mod over_time;
 mod plans;
 mod probe;
 mod saved_runs;
 mod serve;
+mod stack;
 mod stub;

@@ -1,0 +1,130 @@
+//! What changed over a soak although its load did not.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    record::{Phase, Sample},
+    resources::Role,
+    trend::Trend,
+};
+
+/// This much of the start is left out, while heaps, pools and caches fill.
+const SETTLING: f64 = 0.2;
+/// Less growth than both of these is an allocator's ordinary slack.
+const LEAST_LEAK_BYTES: f64 = 1024.0 * 1024.0;
+const LEAST_LEAK_SHARE: f64 = 0.01;
+const HOUR: f64 = 3600.0;
+
+/// Each part is absent when the soak had too few samples to show it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drift {
+    pub latency: Option<LatencyDrift>,
+    /// For each target component.
+    pub memory: BTreeMap<String, MemoryDrift>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct LatencyDrift {
+    pub early_p95_ms: f64,
+    pub late_p95_ms: f64,
+    pub p95_ms_per_hour: f64,
+    /// Steadily, and by more than a tenth.
+    pub rising: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct MemoryDrift {
+    pub early_bytes: f64,
+    pub late_bytes: f64,
+    pub bytes_per_hour: f64,
+    pub bytes_per_operation: Option<f64>,
+    /// It grew steadily, and showed no sign of levelling off.
+    pub leak: bool,
+}
+
+impl Drift {
+    /// `samples` are those of `phase`.
+    pub fn of(phase: &Phase, samples: &[&Sample]) -> Self {
+        let trend = |value: &dyn Fn(&Sample) -> Option<f64>| {
+            let timed = samples
+                .iter()
+                .filter_map(|sample| Some((sample.at.duration_since(phase.started_at).as_secs_f64(), value(sample)?)));
+            Trend::of(timed.filter(|(seconds, _)| *seconds >= SETTLING * phase.window_seconds))
+        };
+        let latency = trend(&|sample| sample.latency.p95_ms).map(|trend| LatencyDrift {
+            early_p95_ms: trend.from,
+            late_p95_ms: trend.to,
+            p95_ms_per_hour: trend.per_second() * HOUR,
+            rising: trend.is_rising && trend.growth() > (0.1 * trend.from).max(0.5),
+        });
+        let operations = phase.requests.outcomes() as f64 / phase.window_seconds;
+        let memory = |name: &String| {
+            let trend = trend(&|sample| Some(sample.components.get(name)?.working_set_bytes? as f64))?;
+            let keeps_pace = trend.to - trend.middle >= 0.6 * (trend.middle - trend.from);
+            let drift = MemoryDrift {
+                early_bytes: trend.from,
+                late_bytes: trend.to,
+                bytes_per_hour: trend.per_second() * HOUR,
+                bytes_per_operation: (operations > 0.0).then(|| trend.per_second() / operations),
+                leak: trend.is_rising
+                    && keeps_pace
+                    && trend.growth() > LEAST_LEAK_BYTES.max(LEAST_LEAK_SHARE * trend.from),
+            };
+            Some((name.clone(), drift))
+        };
+        let targets = phase.components.iter().filter(|(_, usage)| usage.role == Role::Target);
+        Self { latency, memory: targets.filter_map(|(name, _)| memory(name)).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        resources::{StageUsage, Usage},
+        tally::Requests,
+    };
+
+    /// A soak at 100/s, with the target's memory in MB at each second.
+    fn soak(seconds: u64, mut megabytes: impl FnMut(f64) -> f64) -> Option<MemoryDrift> {
+        let phase = Phase {
+            window_seconds: seconds as f64,
+            requests: Requests { succeeded: 100 * seconds, ..Requests::default() },
+            components: [("api".to_owned(), StageUsage::default())].into(),
+            ..Phase::default()
+        };
+        let sample = |second| {
+            let usage = Usage { working_set_bytes: Some((megabytes(second as f64) * 1e6) as u64), ..Usage::default() };
+            Sample {
+                at: phase.started_at + Duration::from_secs(second),
+                components: [("api".to_owned(), usage)].into(),
+                ..Sample::default()
+            }
+        };
+        let samples: Vec<_> = (1..=seconds).map(sample).collect();
+        Drift::of(&phase, &samples.iter().collect::<Vec<_>>()).memory.remove("api")
+    }
+
+    #[test]
+    fn a_leak_is_named_with_its_size_even_under_a_collectors_sawtooth() {
+        for sawtooth in [0.0, 3.0] {
+            let drift = soak(600, |second| 50.0 + second + sawtooth * (second % 20.0)).unwrap();
+            assert!(drift.leak && (drift.bytes_per_operation.unwrap() / 10_000.0 - 1.0).abs() < 0.05, "{drift:?}");
+            assert!((drift.bytes_per_hour / 3.6e9 - 1.0).abs() < 0.05);
+        }
+    }
+
+    #[test]
+    fn memory_that_settles_or_only_wanders_is_no_leak() {
+        let mut random = fastrand::Rng::with_seed(1);
+        assert!(!soak(600, |_| 100.0 + 30.0 * random.f64()).unwrap().leak, "noise");
+        assert!(!soak(600, |second| 100.0 + 3.0 * (second % 45.0)).unwrap().leak, "a sawtooth");
+        assert!(!soak(600, |second| 300.0 - 200.0 * (-second / 150.0).exp()).unwrap().leak, "a cache filling");
+        assert!(!soak(600, |second| if second < 350.0 { 100.0 } else { 200.0 }).unwrap().leak, "one step");
+        assert_eq!(soak(5, |second| second), None, "too short to tell");
+    }
+}

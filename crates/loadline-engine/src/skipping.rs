@@ -1,0 +1,27 @@
+//! Leaves out the operations that a stack cannot serve, such as those that need a browser it lacks.
+
+use std::sync::Arc;
+
+use loadline_load::{Network, probe};
+use loadline_plan::{Plan, Scenario};
+
+/// What is left of the scenario and a note on what is not, or the reason if nothing is left.
+pub async fn runnable(
+    plan: &Plan,
+    scenario: &Scenario,
+    network: &Arc<Network>,
+) -> Result<(Scenario, Vec<String>), String> {
+    let (mut scenario, mut notes) = (scenario.clone(), Vec::new());
+    let mut skips: Vec<_> = scenario.all_operations().filter_map(|operation| operation.skip.clone()).collect();
+    skips.sort_by(|a, b| a.reason.cmp(&b.reason));
+    skips.dedup_by(|a, b| a.reason == b.reason);
+    for skip in skips {
+        let condition = Arc::new(Scenario::single("skip", skip.condition.clone()));
+        if probe(condition, network.clone(), plan.timeout).await.iter().all(|probed| probed.result.is_ok()) {
+            let (rest, names) = scenario.without(&skip.reason).ok_or(skip.reason.clone())?;
+            notes.push(format!("Skipped {}, so this run sizes nothing: {}.", names.join(", "), skip.reason));
+            scenario = rest;
+        }
+    }
+    Ok((scenario, notes))
+}

@@ -1,0 +1,157 @@
+//! The `observe` section: where readings come from, beyond the stack and the process behind a loopback URL.
+
+use std::path::PathBuf;
+
+use loadline_core::{
+    resources::Role,
+    tracker::{Combine, Limits, MetricKind},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+
+use crate::{
+    Address,
+    stack::{RoleSpec, limits},
+    template::Scope,
+    yaml::{At, Fault, Map, Text},
+};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Observing {
+    pub cadvisor: Option<Url>,
+    pub collector: Option<Url>,
+    pub node_exporter: Option<Url>,
+    /// The Compose project whose services cAdvisor is asked about.
+    pub project: Option<String>,
+    pub components: Vec<Component>,
+    pub metrics: Vec<Metric>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Component {
+    pub name: String,
+    pub role: Role,
+    pub place: Place,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Place {
+    Process(u32),
+    Cgroup(PathBuf),
+    Container(String),
+    /// Whatever else has this name: a service that cAdvisor or the collector reports, or `target`.
+    Elsewhere,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Metric {
+    pub name: String,
+    pub url: Url,
+    pub series: String,
+    pub kind: MetricKind,
+    pub combine: Combine,
+}
+
+/// Where resource readings come from. A URL that is empty is left out.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct ObserveSpec {
+    /// cAdvisor's /metrics, for the services of the stack and those in `components`.
+    cadvisor: Option<Text>,
+    /// The /docker-metrics of `loadline serve collector`, for services that cAdvisor cannot see.
+    collector: Option<Text>,
+    /// The /metrics of a node exporter on the target's machine.
+    node_exporter: Option<Text>,
+    /// The Compose project of the services. By default the stack's.
+    project: Option<Text>,
+    components: Map<At<ComponentSpec>>,
+    /// Prometheus metrics, by the names that `rules.metrics` bounds.
+    metrics: Map<MetricSpec>,
+}
+
+/// Give at most one of `pid`, `cgroup` and `container`. With none, the name is a Compose service or `target`.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+struct ComponentSpec {
+    /// A process, with its descendants.
+    pid: Option<Text>,
+    /// A cgroup's name or directory.
+    cgroup: Option<Text>,
+    /// A Docker container's name or id.
+    container: Option<Text>,
+    role: RoleSpec,
+    /// A CPU limit in cores to judge it against.
+    cpus: Option<Text>,
+    /// A memory limit to judge it against, such as 512m.
+    memory: Option<Text>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct MetricSpec {
+    url: Text,
+    /// A metric's name, optionally with labels: `queue_depth{queue="mail"}`.
+    series: Text,
+    /// Use a counter's growth per second instead of its value.
+    #[serde(default)]
+    rate: bool,
+    /// Use the greatest of several series instead of their sum.
+    #[serde(default)]
+    max: bool,
+}
+
+fn url(text: &str) -> Result<Url, String> {
+    let Address { mut url, credentials } = Address::parse(text)?;
+    // The scraper takes credentials from the URL.
+    if credentials.is_some() {
+        url = text.trim().parse().map_err(|_| "write the URL with its scheme")?;
+    }
+    Ok(url)
+}
+
+impl ObserveSpec {
+    pub fn metric_names(&self) -> impl Iterator<Item = &str> {
+        self.metrics.keys()
+    }
+
+    pub fn compile(&self, scope: &Scope) -> Result<Observing, Fault> {
+        let component = |(name, spec): (&At<String>, &At<ComponentSpec>)| {
+            let ComponentSpec { pid, cgroup, container, role, cpus, memory } = &spec.value;
+            let places = [
+                scope.setting(pid, str::parse)?.map(Place::Process),
+                scope.setting(cgroup, str::parse)?.map(Place::Cgroup),
+                scope.setting(container, str::parse)?.map(Place::Container),
+            ];
+            let mut places = places.into_iter().flatten();
+            let place = places.next().unwrap_or(Place::Elsewhere);
+            if places.next().is_some() {
+                return Err(name.fault("give only one of `pid`, `cgroup` and `container`"));
+            }
+            Ok(Component {
+                name: name.value.clone(),
+                role: (*role).into(),
+                place,
+                limits: limits(cpus, memory, scope)?,
+            })
+        };
+        let metric = |(name, spec): (&At<String>, &MetricSpec)| {
+            Ok(Metric {
+                name: name.value.clone(),
+                url: spec.url.span.holding(scope.constant(spec.url.text())?).parse_with(url)?,
+                series: scope.constant(spec.series.text())?,
+                kind: if spec.rate { MetricKind::Rate } else { MetricKind::Gauge },
+                combine: if spec.max { Combine::Max } else { Combine::Sum },
+            })
+        };
+        Ok(Observing {
+            cadvisor: scope.setting(&self.cadvisor, url)?,
+            collector: scope.setting(&self.collector, url)?,
+            node_exporter: scope.setting(&self.node_exporter, url)?,
+            project: scope.setting(&self.project, str::parse)?,
+            components: self.components.iter().map(component).collect::<Result<_, _>>()?,
+            metrics: self.metrics.iter().map(metric).collect::<Result<_, _>>()?,
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! What a matrix measures: its flags, checked against the plan and against a matrix that is being resumed.
+
+use std::time::Duration;
+
+use clap::value_parser;
+use loadline_core::{
+    matrix::{Amount, MOST_TRIALS, Matrix, SCHEMA_VERSION},
+    record::Profile,
+    resources::Role,
+    units::{UnitError, parse_bytes, show_bytes},
+};
+use loadline_engine::{Options, machine};
+use loadline_plan::{Plan, Scenario, stack::ServicePlan, yaml::unknown};
+
+use crate::{exit::Fatal, run::parse_stage_length};
+
+/// The length of a probe after an adaptive discovery.
+pub const PROBE: Duration = Duration::from_secs(15);
+const STAND_IN: &str = "stand-in";
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Grid")]
+pub struct GridArgs {
+    /// CPU limits, which may be fractions [default: 1,2,3,4,6,8]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cpus: Option<Vec<Amount>>,
+    /// Memory limits in GiB [default: 2,4,8,12,16]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    ram_gib: Option<Vec<Amount>>,
+    /// Scenarios, by name [default: the plan's `matrix.scenarios`, or all that size]
+    #[arg(long, value_name = "NAMES")]
+    scenarios: Option<String>,
+    /// The service whose limits vary [default: the plan's `matrix.service`, or its only target]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    /// The length of every stage, or `auto` [default: the plan's, or auto]
+    #[arg(long, value_name = "DURATION|auto", value_parser = |text: &str| parse_stage_length(text).map(|_| text.to_owned()))]
+    stage_duration: Option<String>,
+    /// Fixed-rate probes after each discovery [default: 2, or 0 with automatic stages]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(0..=6))]
+    refine_steps: Option<u32>,
+    /// Runs of each cell, whose median is shown [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10))]
+    repeats: Option<u32>,
+    /// The seed of the cells' order [default: 42]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Which worker a checkout builds. A plan reads it as env.LOADTEST_WORKER_BACKEND
+    #[arg(long, value_name = "NAME", value_parser = ["crawl4ai", "lightpanda"])]
+    worker_backend: Option<String>,
+    /// The gateway's fixed CPU limit. A plan reads it as env.LOADTEST_GATEWAY_CPUS
+    #[arg(long, value_name = "N")]
+    gateway_cpus: Option<Amount>,
+    /// The gateway's fixed memory limit. A plan reads it as env.LOADTEST_GATEWAY_MEMORY
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    gateway_memory: Option<u64>,
+}
+
+impl GridArgs {
+    /// The flags that reach the plan as variables.
+    pub fn variables(&self, saved: Option<&Matrix>) -> Vec<(String, String)> {
+        let resumed =
+            saved.map(|saved| saved.worker_backend.clone()).filter(|name| !name.is_empty() && name != STAND_IN);
+        [
+            ("LOADTEST_WORKER_BACKEND", self.worker_backend.clone().or(resumed)),
+            ("LOADTEST_GATEWAY_CPUS", self.gateway_cpus.map(|cpus| cpus.to_string())),
+            ("LOADTEST_GATEWAY_MEMORY", self.gateway_memory.map(|bytes| bytes.to_string())),
+        ]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        .collect()
+    }
+
+    /// A new matrix, or `saved` if the flags that were given agree with it.
+    pub fn matrix(&self, plan: &Plan, saved: Option<Matrix>, dry_run: bool) -> Result<Matrix, Fatal> {
+        let service = varied(plan, self.service.as_ref().or(saved.as_ref().map(|saved| &saved.service)))?;
+        if service.stand_in && self.worker_backend.is_some() && !dry_run {
+            return Err(Fatal::configuration(
+                "--worker-backend names a real worker, but only the built-in stand-in is available; \
+                 give the plan its checkout or image, or drop the flag",
+            ));
+        }
+        let scenarios = self.scenarios.clone().or(saved.as_ref().map(|saved| saved.scenarios.join(",")));
+        let scenarios = match scenarios.or(plan.matrix.scenarios.clone()) {
+            Some(names) => plan.select(Some(&names))?,
+            None => plan.scenarios.iter().filter(|scenario| scenario.sizing).collect(),
+        };
+        let Some(first) = scenarios.first().filter(|_| scenarios.iter().all(|scenario| scenario.sizing)) else {
+            return Err(Fatal::configuration("a matrix needs scenarios that size; name them with --scenarios"));
+        };
+        let amounts = |list: &[f64]| list.iter().map(|&amount| amount.try_into()).collect::<Result<_, UnitError>>();
+        let planned =
+            first.pacing_for(Profile::Discover).stage_duration.map(|stage| format!("{}s", stage.as_secs_f64()));
+        let stage_duration = self.stage_duration.clone().or(planned).unwrap_or("auto".to_owned());
+        let before = saved.clone().unwrap_or(Matrix {
+            cpus: amounts(&[1.0, 2.0, 3.0, 4.0, 6.0, 8.0]).map_err(Fatal::configuration)?,
+            ram_gib: amounts(&[2.0, 4.0, 8.0, 12.0, 16.0]).map_err(Fatal::configuration)?,
+            refine_steps: if stage_duration == "auto" { 0 } else { 2 },
+            stage_duration,
+            repeats: 1,
+            seed: 42,
+            loadline_version: env!("CARGO_PKG_VERSION").to_owned(),
+            ..Matrix::default()
+        });
+        let mut matrix = Matrix {
+            schema_version: SCHEMA_VERSION.to_owned(),
+            suite: plan.name.clone(),
+            service: service.name.clone(),
+            worker_backend: if service.stand_in {
+                STAND_IN.to_owned()
+            } else {
+                plan.matrix.backend.clone().unwrap_or_default()
+            },
+            scenarios: scenarios.iter().map(|scenario| scenario.name.clone()).collect(),
+            cpus: self.cpus.clone().unwrap_or(before.cpus.clone()),
+            ram_gib: self.ram_gib.clone().unwrap_or(before.ram_gib.clone()),
+            stage_duration: self.stage_duration.clone().unwrap_or(before.stage_duration.clone()),
+            refine_steps: self.refine_steps.unwrap_or(before.refine_steps),
+            repeats: self.repeats.unwrap_or(before.repeats),
+            seed: self.seed.unwrap_or(before.seed),
+            ..before
+        };
+        if saved.is_some_and(|saved| saved != matrix) {
+            return Err(Fatal::configuration(
+                "the matrix to resume has another plan or grid; give the same plan and leave out the grid's flags, or drop --resume",
+            ));
+        }
+        if [matrix.cpus.len(), matrix.ram_gib.len(), matrix.scenarios.len(), matrix.repeats as usize]
+            .iter()
+            .product::<usize>()
+            > MOST_TRIALS
+        {
+            return Err(Fatal::configuration(format_args!(
+                "a matrix has at most {MOST_TRIALS} runs; use a smaller grid"
+            )));
+        }
+        matrix.notes = warnings(&matrix, service);
+        Ok(matrix)
+    }
+}
+
+fn varied<'a>(plan: &'a Plan, asked: Option<&String>) -> Result<&'a ServicePlan, Fatal> {
+    let stack = plan
+        .stack
+        .as_ref()
+        .ok_or_else(|| Fatal::configuration("a matrix needs a plan with a `stack` section, or a built-in suite"))?;
+    let targets: Vec<_> = stack.started().filter(|service| service.role == Role::Target).collect();
+    let names = || targets.iter().map(|service| service.name.as_str());
+    match (asked.or(plan.matrix.service.as_ref()), &targets[..]) {
+        (Some(name), _) => (targets.iter().copied().find(|service| service.name == *name)).ok_or_else(|| {
+            Fatal::configuration(format_args!("--service: {}", unknown("target service", name, names())))
+        }),
+        (None, [only]) => Ok(only),
+        (None, _) => Err(Fatal::configuration(format_args!(
+            "say which service's limits vary, with --service and one of: {}",
+            names().collect::<Vec<_>>().join(", ")
+        ))),
+    }
+}
+
+fn warnings(matrix: &Matrix, service: &ServicePlan) -> Vec<String> {
+    let host = machine();
+    let beyond = |steps: Vec<Amount>, most: f64, unit: &str, host: String| {
+        let larger: Vec<_> = steps.iter().filter(|step| step.get() > most).map(Amount::to_string).collect();
+        (!larger.is_empty()).then(|| {
+            format!(
+                "Cells of {} {unit} are larger than the host ({host}), so they measure the host.",
+                larger.join(", ")
+            )
+        })
+    };
+    let memory = host.memory_bytes as f64;
+    [
+        beyond(matrix.cpu_steps(), host.cpus.into(), "CPUs", format!("{} CPUs", host.cpus)),
+        beyond(matrix.ram_steps(), memory / f64::from(1 << 30), "GiB", show_bytes(memory)),
+        service.stand_in.then(|| {
+            format!("{} is a built-in stand-in, whose capacity says nothing about the real one's.", service.name)
+        }),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// How long one trial takes if its limit lies two thirds of the way up its doublings.
+pub fn estimate(scenario: &Scenario, options: &Options, probes: u32) -> Duration {
+    const STACK: Duration = Duration::from_secs(10);
+    let pacing = scenario.pacing_for(Profile::Discover);
+    let Some(stage) = options.stage_duration.flatten() else { return STACK + 4 * PROBE + probes * (STACK + PROBE) };
+    let range = options.max_rate.or(pacing.max_rate).zip(options.start_rate.or(pacing.start_rate));
+    let doublings = range.map_or(9.0, |(highest, lowest)| (highest.get() / lowest.get()).log2().max(0.0));
+    let stages = 1 + (doublings * 2.0 / 3.0).ceil() as u32 + 5;
+    STACK + pacing.warmup.unwrap_or(stage / 2) + stages * stage + probes * (STACK + stage)
+}

@@ -1,0 +1,44 @@
+//! Soaks and spikes.
+
+use serde_json::json;
+
+use crate::{
+    command::*,
+    stub::{Stub, response},
+};
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_soak_names_a_leak_and_only_a_leak() {
+    let _alone = alone();
+    let soak = |flags| {
+        let server = Served::start(&format!("queue --slots 100 {flags}"));
+        loadline(&format!("run {} --profile soak --rate 100 --duration 13s --slo p95=5s", server.url)).exits(0)
+    };
+    let (leaking, sound) = std::thread::scope(|scope| {
+        let leaking = scope.spawn(|| soak("--leak 10000"));
+        let sound = soak("");
+        (leaking.join().unwrap(), sound)
+    });
+    let drift = &leaking.says("a leak of").report()["drift"]["memory"]["target"];
+    assert!((8000.0..13_000.0).contains(&number(&drift["bytes_per_operation"])), "{drift}");
+    assert_eq!(sound.says("no steady growth").report()["drift"]["memory"]["target"]["leak"], false);
+}
+
+#[test]
+fn a_spike_is_followed_until_its_backlog_has_gone() {
+    let _alone = alone();
+    // A second at 250/s leaves 150 waiting, which the spare 50/s clears in three more.
+    let server = Served::start("queue --slots 2 --service-time 20ms");
+    let words = format!("run {} --profile spike --rate 50 --spike-rate 250 --duration 1s --slo p95=200ms", server.url);
+    let report = loadline(&words).exits(0).says("Time to recover").report();
+    assert!((2.0..6.0).contains(&number(&report["recovery"]["seconds"])), "{}", report["recovery"]);
+}
+
+#[test]
+fn a_target_that_never_recovers_fails_its_spike() {
+    let server = Stub::start(|number, _| response(if number < 60 { 200 } else { 503 }, "", ""));
+    let words = format!("run {} --profile spike --rate 40 --duration 500ms", server.url);
+    let report = loadline(&words).exits(4).says("never recovered").report();
+    assert_eq!((&report["recovery"]["seconds"], &report["safe_capacity"]), (&json!(null), &json!(0.0)));
+}
