@@ -16,7 +16,7 @@ use std::{
 use family::{Family, MARK};
 use loadline_observe::Source;
 use loadline_plan::stack::{DATA_DIRECTORY, OWN_COMMAND, ServicePlan, StackPlan};
-use rustix::process::Signal;
+use nix::sys::signal::Signal;
 
 use crate::{
     Claim, Cleared, Condition, Fault, StackError,
@@ -91,8 +91,8 @@ impl Processes {
     pub async fn fault(&self, service: &str, fault: Fault) {
         let family = self.family(service);
         let inflict = move || match fault {
-            Fault::Kill => drop(family::end(&family, Signal::KILL)),
-            Fault::Stop => drop(family::end(&family, Signal::TERM)),
+            Fault::Kill => drop(family::end(&family, Signal::SIGKILL)),
+            Fault::Stop => drop(family::end(&family, Signal::SIGTERM)),
             Fault::Pause => family::pause(&family),
         };
         // `condition` tells whether it landed.
@@ -100,7 +100,7 @@ impl Processes {
     }
 
     pub fn resume(&self, service: &str) {
-        family::signal(&self.family(service), Signal::CONT);
+        family::signal(&self.family(service), Signal::SIGCONT);
     }
 
     pub fn log(&self, service: &str) -> String {
@@ -115,7 +115,7 @@ impl Processes {
 
     pub fn remove(&self) -> Result<(), StackError> {
         let (mut children, families): (Vec<_>, Vec<_>) = self.services.take().into_values().unzip();
-        family::end(&families, Signal::TERM);
+        family::end(&families, Signal::SIGTERM);
         children.iter_mut().for_each(|child| drop(child.try_wait()));
         fs::remove_dir_all(&self.claim.directory).map_err(at(&self.claim.directory))
     }
@@ -137,7 +137,7 @@ impl Processes {
                 fs::read(claim.directory.join(FAMILIES)).ok().and_then(|json| serde_json::from_slice(&json).ok());
             let mut families: Vec<Family> = recorded.unwrap_or_default();
             families.push(Family::marked_under(&claim.directory));
-            cleared.processes += family::end(&families, Signal::TERM);
+            cleared.processes += family::end(&families, Signal::SIGTERM);
             fs::remove_dir_all(&claim.directory).map_err(at(&claim.directory))?;
         }
         Ok(cleared)

@@ -19,7 +19,7 @@ pub fn at(path: &Path) -> impl FnOnce(io::Error) -> StackError {
 
 /// Private to the user, because it names processes to kill and may hold services' secrets.
 pub fn project_directory(project: &str) -> Result<PathBuf, StackError> {
-    let user = rustix::process::getuid().as_raw();
+    let user = nix::unistd::getuid().as_raw();
     let root = env::temp_dir().join(format!("loadline-{user}"));
     DirBuilder::new().recursive(true).mode(0o700).create(&root).map_err(at(&root))?;
     let found = fs::symlink_metadata(&root).map_err(at(&root))?;

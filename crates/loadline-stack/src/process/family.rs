@@ -7,7 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Signal, getpgid, kill_process};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::getpgid,
+};
 use serde::{Deserialize, Serialize};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
@@ -41,8 +44,8 @@ fn identity(process: &Process) -> Identity {
     (process.pid().as_u32(), process.start_time())
 }
 
-fn raw(pid: u32) -> Option<rustix::process::Pid> {
-    rustix::process::Pid::from_raw(pid as i32)
+fn raw(pid: u32) -> nix::unistd::Pid {
+    nix::unistd::Pid::from_raw(pid as i32)
 }
 
 impl Family {
@@ -63,10 +66,10 @@ impl Family {
     /// A server may overwrite its environment, and a daemon leaves its group, so either one proves membership.
     fn includes(&self, process: &Process, system: &System) -> bool {
         let marks = process.environ().iter().filter_map(|entry| entry.to_str()?.strip_prefix(MARK)?.strip_prefix('='));
-        let group = || getpgid(raw(process.pid().as_u32())).ok();
+        let group = || getpgid(Some(raw(process.pid().as_u32())));
         // A group's id is not reused while it has members, unless by a new leader.
         let in_group = self.leader.is_some_and(|leader @ (pid, _)| {
-            group() == raw(pid) && system.process(Pid::from_u32(pid)).is_some_and(|found| identity(found) == leader)
+            group() == Ok(raw(pid)) && system.process(Pid::from_u32(pid)).is_some_and(|found| identity(found) == leader)
         });
         in_group || marks.into_iter().any(|mark| Path::new(mark).starts_with(&self.mark))
     }
@@ -93,8 +96,8 @@ fn members(families: &[Family], known: &BTreeSet<Identity>) -> BTreeSet<Identity
 
 fn send(members: &BTreeSet<Identity>, signal: Signal) {
     // One that has just ended needs no signal.
-    for pid in members.iter().filter_map(|(pid, _)| raw(*pid)) {
-        let _ = kill_process(pid, signal);
+    for (pid, _) in members {
+        let _ = kill(raw(*pid), signal);
     }
 }
 
@@ -103,7 +106,7 @@ pub fn signal(families: &[Family], signal: Signal) {
 }
 
 pub fn pause(families: &[Family]) {
-    signal(families, Signal::STOP);
+    signal(families, Signal::SIGSTOP);
     let start = Instant::now();
     while !families.iter().all(Family::is_paused) && start.elapsed() < GRACE {
         sleep(POLL);
@@ -116,12 +119,12 @@ pub fn end(families: &[Family], first: Signal) -> usize {
     let (count, start) = (left.len(), Instant::now());
     send(&left, first);
     // A paused process acts on nothing but SIGKILL.
-    send(&left, Signal::CONT);
+    send(&left, Signal::SIGCONT);
     while !left.is_empty() && start.elapsed() < 2 * GRACE {
         sleep(POLL.max(start.elapsed() / 10));
         left = members(families, &left);
-        if first == Signal::KILL || start.elapsed() > GRACE {
-            send(&left, Signal::KILL);
+        if first == Signal::SIGKILL || start.elapsed() > GRACE {
+            send(&left, Signal::SIGKILL);
         }
     }
     count

@@ -155,7 +155,8 @@ fn a_metric_of_the_users_own_stops_a_run() {
             server.url
         ))
     };
-    loadline(&format!("run {} --duration 3s", plan(100).path)).exits(0);
-    let report = loadline(&format!("run {} --duration 3s", plan(50).path)).exits(4).says("mail was 70").report();
+    let (loose, strict) = (plan(100), plan(50));
+    loadline(&format!("run {} --duration 3s", loose.path)).exits(0);
+    let report = loadline(&format!("run {} --duration 3s", strict.path)).exits(4).says("mail was 70").report();
     assert_eq!(report["limiting_signal"], "metric");
 }
