@@ -10,8 +10,8 @@ use tokio::time::sleep_until;
 
 use super::{Scheduler, defect::Defect, every, new_id, store::Status};
 
-/// After an outage every lease looks abandoned. This is the time that live instances get to record and renew.
-const GRACE: Duration = Duration::from_secs(1);
+/// After an outage every lease looks abandoned. Live instances get at least this long to record and renew.
+const MIN_GRACE: Duration = Duration::from_secs(1);
 
 /// An unbroken spell as leader.
 #[derive(Debug, Clone, Copy)]
@@ -74,11 +74,11 @@ pub(super) async fn reconcile(scheduler: Arc<Scheduler>) {
         return;
     }
     let status = if defects.has(Defect::MarkBeforeSend) { Status::Delivered } else { Status::Emitted };
-    let mut ticks = every(args.reconcile_interval);
+    let (mut ticks, grace) = (every(args.reconcile_interval), MIN_GRACE.max(args.lease / 3));
     loop {
         ticks.tick().await;
         let now = Timestamp::now();
-        if scheduler.leadership.office().is_some_and(|office| office.since + GRACE <= now)
+        if scheduler.leadership.office().is_some_and(|office| office.since + grace <= now)
             && let Ok(count @ 1..) = store.take_back_expired(now, status).await
         {
             scheduler.metrics.requeued.inc_by(count as u64);

@@ -113,8 +113,8 @@ impl Store {
 impl Engine {
     fn pool(self, url: &str, size: u32) -> sqlx::Result<AnyPool> {
         let settings = match self {
-            // `Store::run` does the waiting for a lock, because SQLite's own wait cannot be cancelled.
-            Self::Sqlite => "PRAGMA busy_timeout = 3; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768",
+            // `Store::run` does the long waits for a lock, because SQLite's own cannot be cancelled.
+            Self::Sqlite => "PRAGMA busy_timeout = 18; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768",
             // A plan cached while the tables were empty would go on scanning them.
             Self::Postgres => "SET idle_in_transaction_session_timeout = '5s'; SET plan_cache_mode = force_custom_plan",
         };
