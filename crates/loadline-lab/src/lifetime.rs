@@ -27,14 +27,15 @@ pub fn serve(role: Role) -> Result<(), ServeError> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         writeln!(io::stdout(), "listening on http://{address}")?;
+        let signalled = tokio::select! {
+            _ = interrupt.recv() => true,
+            _ = terminate.recv() => true,
+            () = stdin_closed(), if watch_stdin => false,
+        };
+        // A parent may close the pipe and signal together, and that is one request to stop, not two.
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            () = stdin_closed(), if watch_stdin => {}
-        }
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = interrupt.recv(), if signalled => {}
+            _ = terminate.recv(), if signalled => {}
             () = drain => {}
         }
         Ok(())

@@ -17,7 +17,7 @@ async fn a_crash_hands_over_the_lead_the_callback_and_the_retry(rig: Rig) {
     let (held, retried) = (rig.fire(&first, "204@60000,204").await, rig.fire(&first, "500,204").await);
     let cron = rig.job(&first, "204").await;
     rig.await_callbacks(&held, 1).await;
-    until(async || rig.count("delivery_attempts").await > 0).await;
+    until(async || rig.count("executions WHERE attempts > 0").await > 0).await;
     drop(first);
     let expected = rig.backdate(&cron).await;
 
