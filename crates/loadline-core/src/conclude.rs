@@ -3,7 +3,7 @@
 use crate::{
     drift::Drift,
     judge::explain,
-    record::{Bucket, Cost, Latency, Phase, Profile, Report, Verdict},
+    record::{Bucket, Cost, Latency, Mode, Phase, Profile, Report, Verdict},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     search::Finding,
@@ -63,6 +63,9 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
     report.lower_bound = stable.is_some() && (unstable.is_none() || capped || !invalid.is_empty());
     report.safe_capacity =
         if report.sizing && invalid.is_empty() { SAFETY_FACTOR * report.last_stable_rate } else { 0.0 };
+    if report.mode == Mode::Idle {
+        report.safe_capacity = (report.safe_capacity + 1e-6).floor();
+    }
     report.resource_per_successful_operation = stable.iter().flat_map(costs).collect();
     report.recovery = report.phases.iter().find_map(|phase| phase.recovery);
     let soak = report

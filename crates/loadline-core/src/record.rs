@@ -47,6 +47,8 @@ pub enum Mode {
     #[default]
     Open,
     Closed,
+    /// Every rate in the record is a count of sessions held open.
+    Idle,
 }
 
 /// How a run ended. The binary turns this into its exit code.
@@ -238,6 +240,15 @@ pub struct GeneratorRecord {
     pub cpu_seconds: Option<f64>,
 }
 
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct McpRecord {
+    /// `http`, `sse` or `stdio`.
+    pub transport: String,
+    pub revision: String,
+    /// Such as `16 pooled`, `per call` or `stateless`.
+    pub sessions: String,
+}
+
 /// How the run was configured, redacted.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -249,6 +260,9 @@ pub struct Settings {
     /// The addresses that connections were made to.
     pub addresses: Vec<String>,
     pub protocols: Vec<String>,
+    /// How each MCP server was spoken to, as detected or pinned.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mcp: Vec<McpRecord>,
     /// Whether the generator ran on the target's machine.
     pub co_located: bool,
     /// Operations' weights in the mix.

@@ -32,14 +32,38 @@ pub enum Load {
     Open(Rate),
     /// Each worker starts its next operation when its last one ends.
     Closed { workers: u32 },
+    /// Sessions are opened at a steady pace, and held to the end of the stage. Each is one slot.
+    Idle { sessions: u64 },
+}
+
+/// Sessions a second. Opening them more slowly would spare the target nothing, and shorten their hold.
+const LEAST_OPENING_PACE: f64 = 50.0;
+
+/// The pace at which idle sessions are opened, and how long that takes: half the stage at most.
+pub fn opening(sessions: u64, stage: Duration) -> (Rate, Duration) {
+    let pace = Rate::clamped((2.0 * sessions as f64 / stage.as_secs_f64()).max(LEAST_OPENING_PACE));
+    // Half a slot short, so that rounding can neither add nor lose one.
+    (pace, Duration::from_secs_f64((sessions as f64 - 0.5).max(0.0) / pace.get()))
 }
 
 impl Load {
     pub fn rate(self) -> Option<Rate> {
         match self {
             Self::Open(rate) => Some(rate),
-            Self::Closed { .. } => None,
+            Self::Closed { .. } | Self::Idle { .. } => None,
         }
+    }
+
+    pub fn sessions(self) -> Option<u64> {
+        match self {
+            Self::Idle { sessions } => Some(sessions),
+            Self::Open(_) | Self::Closed { .. } => None,
+        }
+    }
+
+    /// What a record calls the offered rate: for idle sessions, their count.
+    pub fn level(self) -> Option<Rate> {
+        self.rate().or(self.sessions().map(|sessions| Rate::clamped(sessions as f64)))
     }
 }
 
@@ -160,6 +184,15 @@ mod tests {
                 assert_eq!(slots(rate, seconds, Arrivals::Even, shards).len(), count);
                 assert_eq!(slots(rate, seconds, Arrivals::Poisson, shards).len(), count);
             }
+        }
+    }
+
+    #[test]
+    fn every_idle_session_opens_in_the_first_half_of_its_stage() {
+        for (sessions, millis) in [(1, 1), (3, 700), (100, 60_000), (9_999, 7_000), (65_536, 30_001)] {
+            let (pace, ramp) = opening(sessions, Duration::from_millis(millis));
+            assert_eq!(slot_count(pace, ramp), sessions);
+            assert!(2 * ramp <= Duration::from_millis(millis));
         }
     }
 

@@ -6,6 +6,7 @@
 mod adaptive;
 mod bracket;
 mod doubling;
+mod idle;
 
 use std::time::Duration;
 
@@ -48,6 +49,8 @@ pub struct Settings {
     pub observer_period: Duration,
     /// How many slots it takes for every operation to have had one.
     pub cycle: u64,
+    /// Search for a count of idle sessions, not a rate.
+    pub idle: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -128,6 +131,7 @@ impl Search {
     pub fn next_step(&self) -> Step {
         let run = |kind, rate, duration, judging| Step::Run(Stage::new(kind, Load::Open(rate), duration, judging));
         match self.progress {
+            _ if self.settings.idle => self.idle_step(),
             Progress::Scouting => {
                 let rate = self.start();
                 run(PhaseKind::Warmup, rate, time_for(1, rate).min(Duration::from_millis(50)), Judging::Totals)
@@ -160,6 +164,12 @@ impl Search {
         let duration = |millis: Option<f64>| Duration::from_secs_f64(millis.unwrap_or(0.0) / 1e3);
         let nothing_worked = phase.requests.succeeded == 0 && !phase.stable && phase.generator_limit.is_none();
         match self.progress {
+            _ if self.settings.idle && phase.kind == PhaseKind::Warmup => {}
+            _ if self.settings.idle && phase.stable => {
+                self.pace = duration(phase.latency.p50_ms);
+                self.bracket.pass(phase, position);
+            }
+            _ if self.settings.idle => self.bracket.fail(judged, position),
             Progress::Warming { scout_failed: true } if nothing_worked => self.progress = Progress::Hopeless,
             Progress::Scouting | Progress::Warming { scout_failed: true } => {
                 self.pace = if nothing_worked { Duration::ZERO } else { duration(phase.latency.p50_ms) };
@@ -211,6 +221,14 @@ impl Search {
             }
             Health::Doubtful { .. } => self.bracket.distrust_refusal(),
         }
+    }
+
+    fn idle_step(&self) -> Step {
+        let warmup = self.settings.warmup.filter(|warmup| self.stages == 0 && !warmup.is_zero());
+        let load = Load::Idle { sessions: idle::start(&self.settings) };
+        let warmup = warmup.map(|warmup| Stage::new(PhaseKind::Warmup, load, warmup, Judging::Intervals));
+        let stage = warmup.or_else(|| idle::next(&self.bracket, &self.settings, self.pace));
+        stage.map_or_else(|| Step::Done(self.finding()), Step::Run)
     }
 
     fn searching_step(&self) -> Step {

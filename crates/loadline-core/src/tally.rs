@@ -54,6 +54,10 @@ pub enum Timing {
     FirstByte,
     Connect,
     Tls,
+    /// From the due time to a stream's first event.
+    FirstEvent,
+    /// From one event of a stream to the next.
+    EventGap,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +72,8 @@ pub enum Counter {
     /// Requests sent again because a kept-alive connection closed under them.
     Resent,
     BodyBytes,
+    /// Server-sent events, without heartbeats.
+    Events,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

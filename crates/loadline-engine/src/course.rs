@@ -37,10 +37,18 @@ impl Course {
             return Err(OptionsError::SpikeRate);
         }
         let pacing = scenario.pacing_for(options.profile);
-        let (route, usual_cooldown) = match options.profile {
+        if scenario.idle {
+            check_idle(pacing, options, connection_cap)?;
+        }
+        let (mut route, usual_cooldown) = match options.profile {
             Profile::Discover => search_route(scenario, options)?,
             _ => fixed_route(pacing, options, connection_cap)?,
         };
+        if let (true, Route::Fixed(stages)) = (scenario.idle, &mut route) {
+            for (_, stage) in stages {
+                stage.load = Load::Idle { sessions: stage.load.level().map_or(1, |count| count.get() as u64) };
+            }
+        }
         Ok(Self { route, cooldown: pacing.cooldown.unwrap_or(usual_cooldown) })
     }
 
@@ -60,6 +68,22 @@ impl Course {
             Route::Search(_) => None,
         }
     }
+}
+
+fn check_idle(pacing: &Pacing, options: &Options, connection_cap: Option<u32>) -> Result<(), OptionsError> {
+    if options.profile == Profile::Spike {
+        return Err(OptionsError::Idle("they have no spike; use `discover`, or --rate N"));
+    }
+    let rate = match options.pace {
+        Some(Pace::Max) => return Err(OptionsError::Idle("--rate needs a number; `discover` finds the most")),
+        Some(Pace::Rate(rate)) => Some(rate),
+        None => pacing.rate,
+    };
+    let counts = [rate, options.start_rate.or(pacing.start_rate), options.max_rate.or(pacing.max_rate)];
+    if counts.into_iter().flatten().any(|count| count.get().fract() != 0.0) {
+        return Err(OptionsError::Idle("every rate must be a whole number"));
+    }
+    connection_cap.map_or(Ok(()), |_| Err(OptionsError::Idle("a cap on connections would limit them; drop it")))
 }
 
 /// Five seconds, or less after a stage so short that they would be most of the run.
@@ -87,6 +111,7 @@ fn search_route(scenario: &Scenario, options: &Options) -> Result<(Route, Durati
         ceiling,
         warmup: options.warmup.or(pacing.warmup),
         observer_period: Duration::ZERO,
+        idle: scenario.idle,
         cycle: weights.clone().sum::<u64>().div_ceil(weights.min().unwrap_or(1).max(1)),
     };
     Ok((Route::Search(settings), stage.map_or(Duration::ZERO, cooldown_after)))

@@ -12,4 +12,4 @@ mod watching;
 pub use event::{Event, Listener};
 pub use loadline_observe::machine;
 pub use options::{Options, OptionsError, Pace};
-pub use run::{Finished, Run, SetupError};
+pub use run::{Finished, Run, SetupError, detect};

@@ -69,4 +69,6 @@ pub enum OptionsError {
     StartAboveCeiling,
     #[error("--rate max is a closed loop, which is judged on errors alone; {0}")]
     ClosedLoop(&'static str),
+    #[error("idle sessions are counted, so {0}")]
+    Idle(&'static str),
 }

@@ -8,6 +8,7 @@ use loadline_core::{
     judge::Baseline,
     record::{GeneratorRecord, Mode, Phase, Report, SCHEMA_VERSION, Settings},
     resources::Role,
+    rules::Rules,
     schedule::Load,
     search::{Finding, Search, Step},
     stage::Stage,
@@ -15,7 +16,8 @@ use loadline_core::{
     units::{Percentile, to_millis},
 };
 use loadline_load::{
-    Failure, Generator, GeneratorSettings, Network, NetworkError, Reach, StartError, descriptor_limit,
+    Failure, Generator, GeneratorSettings, McpError, Network, NetworkError, Reach, StartError, descriptor_limit,
+    detect_mcp,
 };
 use loadline_observe::{ObserveError, machine};
 use loadline_plan::{Plan, Scenario};
@@ -31,7 +33,7 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Nothing has been sent when any of these is raised.
+/// No load has been sent when any of these is raised.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error(transparent)]
@@ -46,6 +48,10 @@ pub enum SetupError {
     Stack(#[from] StackError),
     #[error("the scenario was skipped: {0}")]
     Skipped(String),
+    #[error(transparent)]
+    Mcp(#[from] McpError),
+    #[error("interrupted before any load was sent")]
+    Interrupted,
 }
 
 impl SetupError {
@@ -55,7 +61,8 @@ impl SetupError {
             Self::Options(_) | Self::Network(_) => true,
             Self::Observer(error) => !matches!(error, ObserveError::Failed { .. } | ObserveError::Io(_)),
             Self::Stack(error) => error.is_configuration(),
-            Self::Generator(_) | Self::Skipped(_) => false,
+            Self::Mcp(error) => matches!(error, McpError::Unsuited(_)),
+            Self::Generator(_) | Self::Skipped(_) | Self::Interrupted => false,
         }
     }
 }
@@ -111,7 +118,10 @@ impl Run {
             notes.extend_from_slice(started.notes());
         }
         let scenario = &scenario;
-        let (mut observers, unobserved) = watching::start(plan, stack.as_ref(), &origins, options.pid).await?;
+        detect(scenario, &network, plan.timeout, &interrupt).await?;
+        let started: Vec<_> = network.mcp_servers().iter().filter_map(|server| server.pid()).collect();
+        let (mut observers, unobserved) =
+            watching::start(plan, stack.as_ref(), &origins, &started, options.pid).await?;
         if let Route::Search(settings) = &mut course.route {
             settings.observer_period = observers.slowest_period();
         }
@@ -124,7 +134,8 @@ impl Run {
         };
         let generator = Generator::start(Arc::new(scenario.clone()), network.clone(), &settings).await?;
 
-        let co_located = stack.is_some() || origins.iter().any(|addresses| watching::is_local(addresses));
+        let co_located =
+            stack.is_some() || !started.is_empty() || origins.iter().any(|addresses| watching::is_local(addresses));
         let mut report = blank_report(plan, scenario, options, &course, co_located);
         report.notes = [notes, unobserved].concat();
         if let Some(stack) = stack.as_ref().map(Stack::plan) {
@@ -134,9 +145,11 @@ impl Run {
         }
         if report.sizing && course.stage_duration().is_some_and(|stage| stage < 2 * scenario.longest_think()) {
             report.sizing = false;
-            let note = "Stages were shorter than twice the think time, so the full load was never held. Lengthen them.";
+            let note = "Stages were shorter than twice the think time or stream duration, so the full load was never \
+                        held. Lengthen them.";
             report.notes.push(note.to_owned());
         }
+        report.settings.origins.extend(started.iter().map(|_| "stdio".to_owned()));
         report.settings.arrivals = settings.arrivals;
         report.settings.threads = generator.threads();
         report.settings.observers = observers.describe();
@@ -240,6 +253,7 @@ impl Run {
         report.baseline_p95_ms = baseline.as_ref().map(|baseline| to_millis(baseline.p95()));
         report.settings.addresses = self.network.addresses().iter().map(ToString::to_string).collect();
         report.settings.protocols = self.network.protocols().into_iter().map(str::to_owned).collect();
+        report.settings.mcp = self.network.mcp_servers().iter().map(|server| server.record()).collect();
         conclude(report, finding, ending);
 
         let total: Tally = report.measured_phases().map(Phase::total).collect::<Vec<_>>().iter().sum();
@@ -257,6 +271,21 @@ impl Run {
     }
 }
 
+/// Meets the scenario's MCP servers, unless the user interrupts the wait for one.
+pub async fn detect(
+    scenario: &Scenario,
+    network: &Arc<Network>,
+    timeout: Duration,
+    interrupt: &CancellationToken,
+) -> Result<(), SetupError> {
+    let variants = scenario.variants.iter().map(|variant| scenario.with_variant(variant));
+    for workload in variants.chain([scenario.clone()]) {
+        let detection = detect_mcp(Arc::new(workload), network.clone(), timeout);
+        interrupt.run_until_cancelled(detection).await.ok_or(SetupError::Interrupted)??;
+    }
+    Ok(())
+}
+
 fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Course, co_located: bool) -> Report {
     let (started_at, machine) = (Timestamp::now(), machine());
     let is_closed = matches!(course.load(), Some(Load::Closed { .. }));
@@ -270,7 +299,7 @@ fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Co
         connections: plan.connections.cap,
         timeout: plan.timeout,
         interval: scenario.pacing_for(options.profile).interval.unwrap_or(INTERVAL),
-        rate: course.load().and_then(Load::rate),
+        rate: course.load().and_then(Load::level),
         ..Settings::default()
     };
     if let Route::Search(search) = &course.route {
@@ -279,13 +308,19 @@ fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Co
     settings.stage_duration_ms = course.stage_duration().map(to_millis);
     let instance_label =
         options.instance_label.clone().unwrap_or_else(|| if co_located { "co-located" } else { "remote" }.to_owned());
+    let (mode, rules) = match scenario.idle {
+        // The pace of opening differs from stage to stage, so their times to open cannot be compared.
+        true => (Mode::Idle, Rules { relative_latency: None, backlog: false, ..scenario.rules.clone() }),
+        false if is_closed => (Mode::Closed, scenario.rules.errors_only()),
+        false => (Mode::Open, scenario.rules.clone()),
+    };
     Report {
         schema_version: SCHEMA_VERSION.to_owned(),
         loadline_version: env!("CARGO_PKG_VERSION").to_owned(),
         run_id: started_at.as_nanosecond().to_string(),
         suite: plan.name.clone(),
         scenario: scenario.name.clone(),
-        mode: if is_closed { Mode::Closed } else { Mode::Open },
+        mode,
         profile: options.profile,
         comparable: options.comparable && instance_label != "co-located",
         instance_label,
@@ -296,7 +331,7 @@ fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Co
         detected_memory_bytes: machine.memory_bytes,
         sizing: scenario.sizing && !is_closed,
         settings,
-        rules: if is_closed { scenario.rules.errors_only() } else { scenario.rules.clone() },
+        rules,
         ..Report::default()
     }
 }

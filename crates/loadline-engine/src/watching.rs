@@ -11,11 +11,12 @@ use loadline_stack::Stack;
 /// Programs that hold a container's published port.
 const PORT_FORWARDERS: [&str; 5] = ["docker", "rootless", "slirp", "pasta", "podman"];
 
-/// Starts the observers. The notes say why a local target is not among them.
+/// Starts the observers. The notes say why a local target is not among them. `started` are stdio servers.
 pub async fn start(
     plan: &Plan,
     stack: Option<&Stack>,
     origins: &[Vec<SocketAddr>],
+    started: &[u32],
     pid: Option<u32>,
 ) -> Result<(Observers, Vec<String>), ObserveError> {
     let mut sources = named(plan, stack)?;
@@ -23,9 +24,14 @@ pub async fn start(
     let local: Vec<_> = origins.iter().filter(|addresses| is_local(addresses)).collect();
     let mut notes = Vec::new();
     if sources.iter().all(|source| matches!(source, Source::Metric { .. } | Source::NodeExporter { .. })) {
+        let is_alone = local.len() + started.len() == 1;
+        for (number, &pid) in (1..).zip(started) {
+            let component = if is_alone { "target".to_owned() } else { format!("target:stdio-{number}") };
+            sources.push(Source::Process { component, role: Role::Target, pid });
+        }
         let mut found = Vec::new();
         for addresses in &local {
-            let name = if local.len() == 1 { "target".to_owned() } else { format!("target:{}", addresses[0].port()) };
+            let name = if is_alone { "target".to_owned() } else { format!("target:{}", addresses[0].port()) };
             match behind(addresses).await {
                 Ok(place) if found.contains(&place) => {}
                 Ok(place) => {
@@ -36,7 +42,7 @@ pub async fn start(
             }
         }
     }
-    if plan.observing.node_exporter.is_none() && (pid.is_some() || stack.is_some() || !local.is_empty()) {
+    if plan.observing.node_exporter.is_none() && (pid.is_some() || stack.is_some() || local.len() + started.len() > 0) {
         sources.push(Source::Host);
     }
     sources.push(Source::Process { component: "generator".to_owned(), role: Role::Generator, pid: std::process::id() });

@@ -23,7 +23,8 @@ const MOST_POOLS: usize = 256;
 /// Must be used inside a [`crate::local_runtime`] or a `LocalSet`.
 pub struct Client {
     network: Arc<Network>,
-    shard: Shard,
+    /// This client's part of the connection cap.
+    cap: Option<usize>,
     pools: RefCell<Vec<Rc<Pool>>>,
 }
 
@@ -34,7 +35,12 @@ impl Client {
 
     /// One of several clients that divide the connection cap between them.
     pub(crate) fn sharing(network: Arc<Network>, shard: Shard) -> Self {
-        Self { network, shard, pools: RefCell::default() }
+        let cap = network.settings.cap.map(|cap| shard.share(cap.into()).max(1) as usize);
+        Self { network, cap, pools: RefCell::default() }
+    }
+
+    pub(crate) fn uncapped(network: Arc<Network>) -> Self {
+        Self { network, cap: None, pools: RefCell::default() }
     }
 
     /// Resolves when the response's head has arrived. It has no timeout of its own; dropping it, or the
@@ -90,8 +96,7 @@ impl Client {
         if pools.len() >= MOST_POOLS {
             pools.retain(|pool| Rc::strong_count(pool) > 1);
         }
-        let cap = self.network.settings.cap.map(|cap| self.shard.share(cap.into()).max(1) as usize);
-        let pool = Rc::new(Pool::new(self.network.clone(), url, cap, Instant::now()));
+        let pool = Rc::new(Pool::new(self.network.clone(), url, self.cap, Instant::now()));
         pools.push(pool.clone());
         pool
     }

@@ -33,6 +33,14 @@ impl Failure {
         Self::Other { class, detail: Some(cause.to_string()) }
     }
 
+    /// Its detail, for use under another class.
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Other { detail: Some(detail), .. } => detail.clone(),
+            _ => self.to_string(),
+        }
+    }
+
     /// The name under which it is counted.
     pub fn name(&self) -> Cow<'static, str> {
         match self {

@@ -22,7 +22,7 @@ use loadline_plan::Scenario;
 use tokio::sync::mpsc;
 use worker::{Command, Handover, Orders, Worker};
 
-use crate::{AuthError, Failure, Network};
+use crate::{AuthError, Failure, McpError, Network};
 
 /// Threads hand over their tallies this often.
 const TICK: Duration = Duration::from_millis(100);
@@ -45,6 +45,8 @@ pub enum StartError {
     Thread(#[from] io::Error),
     #[error(transparent)]
     Auth(#[from] AuthError),
+    #[error(transparent)]
+    Mcp(#[from] McpError),
 }
 
 #[derive(Debug)]
@@ -123,7 +125,7 @@ impl Generator {
             Load::Open(rate) if !self.divides_cap && burst.is_none() => {
                 (rate.get() / LEAST_RATE_PER_THREAD).ceil() as u64
             }
-            Load::Open(_) => u64::MAX,
+            Load::Open(_) | Load::Idle { .. } => u64::MAX,
             Load::Closed { workers } => workers.into(),
         };
         let of = wanted.clamp(1, self.lanes.len() as u64);
@@ -183,9 +185,7 @@ impl Generator {
 
     /// Closes every connection and waits for the threads to end.
     pub async fn stop(self) {
-        let threads: Vec<_> = self.lanes.into_iter().map(|lane| lane.thread).collect();
-        // A thread that panicked has already said so.
-        let _ = tokio::task::spawn_blocking(|| threads.into_iter().for_each(|thread| drop(thread.join()))).await;
+        let _ = tokio::task::spawn_blocking(|| drop(self)).await;
     }
 
     fn merge(&mut self) -> Option<Progress> {
@@ -212,6 +212,15 @@ impl Generator {
         tick.in_flight = self.lanes.iter().map(|lane| lane.in_flight).sum();
         tick.standing = self.lanes.iter().map(|lane| lane.standing).sum();
         merged
+    }
+}
+
+impl Drop for Generator {
+    /// Waits, also after an error, because the threads have sessions to close.
+    fn drop(&mut self) {
+        let threads: Vec<_> = self.lanes.drain(..).map(|lane| lane.thread).collect();
+        // A thread that panicked has already said so.
+        threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }
 

@@ -11,9 +11,11 @@ mod generator;
 mod guard;
 mod http1;
 mod http2;
+mod mcp;
 mod network;
 mod operation;
 mod redirect;
+mod sse;
 mod tls;
 mod trace;
 
@@ -22,8 +24,9 @@ pub use descriptors::descriptor_limit;
 pub use failure::Failure;
 pub use generator::{Generator, GeneratorSettings, Progress, StartError};
 pub use guard::{Reach, Refusal};
+pub use mcp::{Detected, McpError, Tool};
 pub use network::{Network, NetworkError};
-pub use operation::{AuthError, Called, Caller, Exchange, Probed, ProbedStep, probe};
+pub use operation::{AuthError, Called, Caller, Exchange, Probed, ProbedStep, detect_mcp, probe};
 pub use trace::Trace;
 
 /// The runtime that a [`Client`] needs: it keeps its connections in tasks that stay on one thread.

@@ -14,7 +14,7 @@ use loadline_plan::Connections;
 use rustls::ClientConfig;
 use url::{Host, Url};
 
-use crate::{Reach, Refusal, guard::is_this_machine, operation::Tokens, tls};
+use crate::{Detected, Reach, Refusal, guard::is_this_machine, mcp::Servers, operation::Tokens, tls};
 
 /// A name is resolved again after this long, so that load follows a service's addresses.
 pub(crate) const ADDRESS_LIFETIME: Duration = Duration::from_secs(5);
@@ -39,6 +39,7 @@ pub enum NetworkError {
 pub struct Network {
     pub(crate) settings: Connections,
     pub(crate) tokens: Tokens,
+    pub(crate) mcp: Servers,
     reach: Reach,
     lookup: Arc<Lookup>,
     /// Loading the system's roots takes longer than the rest of start-up, so it waits for an `https` URL.
@@ -60,6 +61,7 @@ impl Network {
             reach: if settings.allow_non_local { Reach::Anywhere } else { local },
             settings,
             tokens: Tokens::default(),
+            mcp: Servers::default(),
             lookup: Arc::new(|host, port| Ok((host, port).to_socket_addrs()?.collect())),
             tls: OnceLock::new(),
             seen: Mutex::default(),
@@ -143,6 +145,11 @@ impl Network {
 
     pub fn protocols(&self) -> Vec<&'static str> {
         self.seen().protocols.iter().copied().collect()
+    }
+
+    /// The MCP servers that have been met. Those that were started end when this is dropped.
+    pub fn mcp_servers(&self) -> Vec<Arc<Detected>> {
+        self.mcp.detected()
     }
 
     pub fn is_this_machine(address: SocketAddr) -> bool {

@@ -3,8 +3,11 @@
 mod call;
 mod cookies;
 mod http;
+mod idle;
+mod mcp;
 mod oauth;
 mod probe;
+mod sse;
 
 use std::{
     cell::RefCell,
@@ -12,22 +15,25 @@ use std::{
     time::{Duration, Instant},
 };
 
+use loadline_core::schedule::Shard;
 use loadline_plan::{
     Action, Operation, Scenario, Step,
     check::Mismatch,
     template::{RenderError, Values},
 };
 
-use self::cookies::Jar;
-pub(crate) use self::oauth::Tokens;
 pub use self::{
     call::{Called, Caller},
+    mcp::detect_mcp,
     oauth::AuthError,
     probe::{Exchange, Probed, ProbedStep, probe},
 };
+use self::{cookies::Jar, idle::Held};
+pub(crate) use self::{idle::Holding, oauth::Tokens};
 use crate::{
     Client, Failure, Network, Trace,
     generator::{Ledger, Outcome},
+    mcp::Pools,
 };
 
 /// One thread's means of carrying out operations.
@@ -38,6 +44,8 @@ pub(crate) struct Performer {
     /// For each step.
     pub timeout: Duration,
     pub seed: u64,
+    pub pools: Pools,
+    pub holding: RefCell<Option<Holding>>,
 }
 
 /// Who is told how a run goes.
@@ -53,9 +61,18 @@ struct Run<'a> {
     values: Values,
     jar: Option<Box<Jar>>,
     audience: Audience<'a>,
+    /// When the current step was due.
+    due: Instant,
+    /// What the last step of an idle operation has opened.
+    held: Option<Held>,
 }
 
 impl Performer {
+    pub fn new(scenario: Arc<Scenario>, network: Arc<Network>, shard: Shard, timeout: Duration, seed: u64) -> Self {
+        let (client, pools) = (Client::sharing(network.clone(), shard), Pools::new(network.clone(), shard, timeout));
+        Self { scenario, client, network, timeout, seed, pools, holding: RefCell::default() }
+    }
+
     /// Gets every token that the scenario needs, so that no stage begins by waiting for one.
     pub async fn authorize(&self) -> Result<(), AuthError> {
         for grant in self.scenario.steps().filter_map(|step| step.action.oauth()) {
@@ -70,7 +87,7 @@ impl Performer {
             Ok(values) => values,
             Err(error) => return Outcome::of(operation, Err(error.into()), Duration::ZERO),
         };
-        let mut run = Run { operation, values, jar: operation.cookies.then(Box::default), audience };
+        let mut run = Run::new(operation, values, audience, due);
         match &operation.steps[..] {
             [step] => self.step(step, due, trace, &mut run).await,
             // Boxed, so that single requests do not carry a flow's state.
@@ -116,15 +133,25 @@ impl Performer {
             // Waiting for a token is not the target's latency.
             due += asked.elapsed();
         }
+        run.due = due;
+        let mut deadline = due + self.timeout + step.action.listening_time().unwrap_or_default();
+        if let Some(holding) = &*self.holding.borrow() {
+            deadline = deadline.min(holding.until);
+        }
         let action = async {
             match &step.action {
                 Action::Http(request) => self.http(request, bearer, step, trace, run).await,
+                Action::Sse(stream) => self.http(&stream.request, bearer, step, trace, run).await,
+                Action::Mcp(call) => Box::pin(self.mcp(call, bearer, step, trace, run)).await,
             }
         };
-        let result = tokio::time::timeout_at((due + self.timeout).into(), action).await.unwrap_or_else(|_| {
+        let mut result = tokio::time::timeout_at(deadline.into(), action).await.unwrap_or_else(|_| {
             trace.stop(Instant::now());
             Err(Failure::Timeout)
         });
+        if let Some(held) = run.held.take().filter(|_| result.is_ok()) {
+            result = Box::pin(self.hold(held, trace)).await;
+        }
         if let (Err(Failure::Status(401)), Some(grant)) = (&result, step.action.oauth()) {
             self.network.tokens.of(grant).doubt();
         }
@@ -132,7 +159,11 @@ impl Performer {
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(operation: &'a Operation, values: Values, audience: Audience<'a>, due: Instant) -> Self {
+        Self { operation, values, jar: operation.cookies.then(Box::default), audience, due, held: None }
+    }
+
     fn end(&mut self, step: &Step, trace: &Trace, result: Result<(), Failure>, latency: Duration) -> Outcome {
         let outcome = Outcome::of(self.operation, result, latency);
         if let Audience::Probe(steps) = &mut self.audience

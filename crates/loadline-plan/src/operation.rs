@@ -13,6 +13,8 @@ use url::Url;
 use crate::{
     check::{Capture, Check, Mismatch, Reply},
     http::{OAuth, RequestTemplate},
+    mcp::McpCall,
+    sse::{SseStream, Until},
     template::{RenderError, Template, Value, Values, Variable},
 };
 
@@ -53,21 +55,35 @@ pub struct Step {
 #[derive(Debug, Clone)]
 pub enum Action {
     Http(RequestTemplate),
+    Sse(SseStream),
+    Mcp(McpCall),
 }
 
 impl Action {
+    /// Absent for an MCP server that is a command.
+    fn request(&self) -> Option<&RequestTemplate> {
+        match self {
+            Self::Http(request) | Self::Sse(SseStream { request, .. }) => Some(request),
+            Self::Mcp(call) => call.server.request(),
+        }
+    }
+
     /// A URL at the origin that the action goes to, if that is known before the run.
     pub fn known_url(&self) -> Option<&Url> {
+        self.request()?.known_url()
+    }
+
+    /// How long a stream is kept open by our own choice.
+    pub fn listening_time(&self) -> Option<Duration> {
         match self {
-            Self::Http(request) => request.known_url(),
+            Self::Sse(stream) => stream.until.duration,
+            Self::Http(_) | Self::Mcp(_) => None,
         }
     }
 
     /// The grant whose token the action carries.
     pub fn oauth(&self) -> Option<&Arc<OAuth>> {
-        match self {
-            Self::Http(request) => request.oauth.as_ref(),
-        }
+        self.request()?.oauth.as_ref()
     }
 }
 
@@ -108,6 +124,28 @@ impl Operation {
             values.set(*variable, Value::from_json(serde_json::from_slice(&json).map_err(|_| RenderError::NotJson)?));
         }
         Ok(values)
+    }
+
+    /// The values of the first run, without using it up.
+    pub fn rehearse(&self) -> Result<Values, RenderError> {
+        Self { cursor: None, ..self.clone() }.begin(0)
+    }
+
+    /// Whether its last step opens something that can be held.
+    pub(crate) fn check_can_idle(&self) -> Result<(), &'static str> {
+        let Some(last) = self.steps.last() else { return Ok(()) };
+        match &last.action {
+            Action::Http(_) => Err("an idle operation ends with an `sse` or `mcp` step, which is held open"),
+            Action::Mcp(call) if call.server.request().is_none() => {
+                Err("a stdio server has one session, so there are no idle ones to count")
+            }
+            Action::Mcp(call) if call.tool.is_some() => Err("an idle session calls no tool; remove `tool`"),
+            Action::Sse(stream) if stream.until != Until::default() => {
+                Err("an idle stream is held to the end of its stage; remove `until`")
+            }
+            _ if last.needs_body() => Err("an idle session has no body to check; remove the check"),
+            _ => Ok(()),
+        }
     }
 
     pub fn expects_failure(&self, class: &str) -> bool {

@@ -57,6 +57,8 @@ pub struct Scenario {
     pub rules: Rules,
     /// Whether the result may be used to size a deployment.
     pub sizing: bool,
+    /// Each operation opens a session and holds it, and every rate is a count of sessions.
+    pub idle: bool,
     /// What holds before a profile is chosen. See [`Self::pacing_for`].
     pub pacing: Pacing,
     /// By the profile's name, with `pacing` already laid under each.
@@ -92,16 +94,22 @@ pub struct Pacing {
 impl Plan {
     /// A plan file if `target` names a file or looks like a plan's name, and otherwise a URL.
     pub fn from_target(target: &str, flags: &RequestFlags, loading: &Loading) -> Result<Self, PlanError> {
-        let path = Path::new(target);
-        let is_yaml = path.extension().is_some_and(|end| end == "yaml" || end == "yml") && !target.contains(':');
-        let is_file = is_yaml || (path.exists() && !path.is_dir());
-        let plan = if is_file { Self::from_file(path, flags, loading) } else { Self::from_url(target, flags) }?;
+        let plan = match Self::is_file(target) {
+            true => Self::from_file(Path::new(target), flags, loading)?,
+            false => Self::from_url(target, flags)?,
+        };
         if plan.stack.is_none() && loading.deployment.backend.is_some_and(|backend| backend != Backend::None) {
             return Err(PlanError::new(
                 "there is no stack to start; give a plan with a `stack` section, or a built-in suite",
             ));
         }
         Ok(plan)
+    }
+
+    pub(crate) fn is_file(target: &str) -> bool {
+        let path = Path::new(target);
+        let is_yaml = path.extension().is_some_and(|end| end == "yaml" || end == "yml") && !target.contains(':');
+        is_yaml || (path.exists() && !path.is_dir())
     }
 
     /// A plan with one operation. Its names go into reports, so they hold neither the path nor the query.
@@ -172,6 +180,7 @@ impl Scenario {
             variants: Vec::new(),
             rules: Rules::default(),
             sizing: true,
+            idle: false,
             pacing: Pacing::default(),
             profiles: BTreeMap::new(),
         }
@@ -199,9 +208,10 @@ impl Scenario {
         self.variants.iter().map(alone).collect()
     }
 
-    /// The most think time in one run of an operation. Load takes this long to build up.
+    /// The most time that one run of an operation spends thinking or listening. Load takes this long to build up.
     pub fn longest_think(&self) -> Duration {
-        let think = |operation: &Operation| operation.steps.iter().filter_map(|step| Some(step.think?.longest)).sum();
+        let pauses = |step: &Step| [step.think.map(|think| think.longest), step.action.listening_time()];
+        let think = |operation: &Operation| operation.steps.iter().flat_map(pauses).flatten().sum();
         self.all_operations().map(think).max().unwrap_or_default()
     }
 

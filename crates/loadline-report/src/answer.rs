@@ -8,13 +8,13 @@ use loadline_core::{
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     schedule::Arrivals,
     tally::{self, Counter, Miss, Tally, Timing},
-    units::{Percentile, ceil_exact, show_count, show_duration, show_percent},
+    units::{ceil_exact, show_count, show_percent},
 };
 
 use crate::{
     document::one_line,
-    failure, over_time,
-    wording::{self, at_least, rate},
+    failure, over_time, streams,
+    wording::{self, at_least},
 };
 
 /// More classes than this are left to the report's own table.
@@ -57,6 +57,7 @@ pub fn answer(report: &Report) -> Answer {
         gate_rows(&mut answer, report, &total);
     }
     over_time::rows(&mut answer, report);
+    streams::rows(&mut answer, report, &total);
     caveats(&mut answer, report);
     answer
 }
@@ -66,6 +67,7 @@ pub(crate) fn is_void(report: &Report) -> bool {
 }
 
 fn headline(report: &Report) -> String {
+    let rate = wording::rates_of(report);
     let load = || {
         let held = wording::seconds(report.measured_phases().map(|phase| phase.window_seconds).sum());
         match report.settings.rate.filter(|_| report.mode != Mode::Closed) {
@@ -77,6 +79,7 @@ fn headline(report: &Report) -> String {
         (Verdict::Interrupted, _) => "Interrupted: do not size on this run".to_owned(),
         (Verdict::Invalid, _) if report.invalid_reasons.is_empty() => "Unfinished: do not size on this run".to_owned(),
         (Verdict::Invalid, _) => "Invalid: do not size on this run".to_owned(),
+        (Verdict::Failed, Profile::Discover) if report.mode == Mode::Idle => "No count of sessions was held".to_owned(),
         (Verdict::Failed, Profile::Discover) => "No rate was stable".to_owned(),
         (Verdict::Passed, Profile::Discover) if report.sizing => {
             format!("Safe capacity: {}", at_least(rate(report.safe_capacity), report.lower_bound))
@@ -94,6 +97,7 @@ fn headline(report: &Report) -> String {
 }
 
 fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
+    let rate = wording::rates_of(report);
     let stable = report.last_stable_rate > 0.0;
     if stable {
         let mut text = rate(report.last_stable_rate);
@@ -115,7 +119,10 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
         answer.row("Gave out first", &cause);
     }
     match report.stable().filter(|phase| phase.latency.count > 0) {
-        Some(phase) => answer.row("Latency when stable", &wording::latency(&phase.latency)),
+        Some(phase) => answer.row(
+            if report.mode == Mode::Idle { "Time to open" } else { "Latency when stable" },
+            &wording::latency(&phase.latency),
+        ),
         None if report.latency.count > 0 => answer.row("Latency", &wording::latency(&report.latency)),
         None => {}
     }
@@ -161,6 +168,7 @@ fn cause(report: &Report) -> Option<String> {
 }
 
 fn gate_rows(answer: &mut Answer, report: &Report, total: &Tally) {
+    let (rate, is_idle) = (wording::rates_of(report), report.mode == Mode::Idle);
     let broken = report.measured_phases().filter(|phase| !phase.stable);
     for (phase, breach) in broken.flat_map(|phase| phase.breaches.iter().map(move |breach| (phase, breach))) {
         let several = report.measured_phases().nth(1).is_some();
@@ -179,17 +187,13 @@ fn gate_rows(answer: &mut Answer, report: &Report, total: &Tally) {
         answer.row("Last stable", &format!("at least {}", rate(report.last_stable_rate)));
     }
     if report.requests.scheduled > 0 {
-        answer.row("Requests", &wording::requests(report.requests));
+        answer.row(if is_idle { "Sessions" } else { "Requests" }, &wording::requests(report.requests));
     }
-    answer.row("Throughput", &format!("{} succeeded", rate(report.throughput)));
-    answer.row("Latency", &wording::latency(&report.latency));
-    let wire = [Percentile::P50, Percentile::P95, Percentile::P99, Percentile::MAX]
-        .into_iter()
-        .filter_map(|at| Some(format!("{at} {}", show_duration(total.timing_at(Timing::Wire, at)?))));
-    let wire = wire.collect::<Vec<_>>().join(", ");
-    if !wire.is_empty() {
-        answer.row("On the wire", &wire);
+    if !is_idle {
+        answer.row("Throughput", &format!("{} succeeded", rate(report.throughput)));
     }
+    answer.row(if is_idle { "Time to open" } else { "Latency" }, &wording::latency(&report.latency));
+    wording::timing(total, Timing::Wire).filter(|_| !is_idle).inspect(|wire| answer.row("On the wire", wire));
     if let Some(phase) = report.measured_phases().last() {
         resource_rows(answer, "Usage", phase);
     }
@@ -213,7 +217,10 @@ fn error_row(answer: &mut Answer, name: &str, report: &Report, tally: &Tally) {
     let Some(share) = tally.error_rate() else { return };
     let outcomes = tally.requests.outcomes();
     let mut text = match tally.unexpected_failures() {
-        0 => format!("none in {}", wording::counted(outcomes, "request")),
+        0 => format!(
+            "none in {}",
+            wording::counted(outcomes, if report.mode == Mode::Idle { "session" } else { "request" })
+        ),
         failures => format!("{share} ({} of {})", show_count(failures), show_count(outcomes)),
     };
     if let expected @ 1.. = tally.count(Counter::ExpectedFailures) {
@@ -258,7 +265,7 @@ fn caveats(answer: &mut Answer, report: &Report) {
     }
     if report.mode == Mode::Closed {
         answer.advise("A closed loop waits for the target, which hides queueing. Use loadline discover for sizing.");
-    } else if report.settings.arrivals == Arrivals::Even {
+    } else if report.mode == Mode::Open && report.settings.arrivals == Arrivals::Even {
         answer.advise("Even arrivals are the kindest case. Try --arrivals poisson for independent users.");
     }
     if report.settings.co_located {

@@ -25,6 +25,24 @@ pub(crate) fn explain(class: &str) -> Option<&'static str> {
             "the address is not loopback or private; --allow-non-local permits any but a link-local one"
         }
         "unfinished" => "the request was still open when its stage ended; the target had fallen behind",
+        "not_event_stream" => "the response was not text/event-stream; check the URL, and ask the service to stream",
+        "event_too_large" => "an event passed the size limit or never ended; --max-body sets that limit",
+        "no_events" => "the stream ended without an event; heartbeats do not count",
+        "stream_ended_early" => {
+            "the stream closed before its reply or its stated end; look for a crash or a proxy's timeout"
+        }
+        "session_dropped" => {
+            "the target closed a session that was being held; look for a session limit or an idle timeout"
+        }
+        "tool_error" => "the tool ran and reported a failure (isError); read its message with loadline probe",
+        "jsonrpc_error" => "the server refused the call or failed in it; read its message with loadline probe",
+        "input_required" => "the tool asked for more input instead of finishing; give arguments that need none",
+        "invalid_reply" => "the answer was not this call's JSON-RPC reply; see it with loadline probe",
+        "session_lost" => {
+            "the server no longer knew the session; look for a restart, or replicas without sticky routing"
+        }
+        "server_exited" => "the stdio server's process ended; run its command by hand to see why",
+        "not_mcp" | "unknown_tool" => "the server or its tool was not found on first use; see why with loadline probe",
         _ => return None,
     })
 }

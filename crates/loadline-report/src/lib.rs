@@ -17,6 +17,7 @@ mod samples;
 mod saved;
 mod searchbase;
 pub mod spreadsheet;
+mod streams;
 pub mod terminal;
 mod wording;
 

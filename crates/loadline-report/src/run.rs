@@ -18,7 +18,7 @@ use crate::{
     answer::answer,
     document::{Block, Cell, Document, Section, Table, Tone},
     failure, html,
-    wording::{self, at_least, rate},
+    wording::{self, at_least},
 };
 
 pub fn to_html(report: &Report) -> String {
@@ -28,7 +28,7 @@ pub fn to_html(report: &Report) -> String {
 pub(crate) fn document(report: &Report) -> Document {
     let operations = report.headline_operations();
     let scope = match report.headline_phases().as_slice() {
-        [phase] if report.profile == Profile::Discover => format!(" at {}", offered(phase).unwrap_or_default()),
+        [phase] if report.profile == Profile::Discover => format!(" at {}", offered(report, phase).unwrap_or_default()),
         _ => String::new(),
     };
     let sections = [
@@ -71,8 +71,8 @@ pub(crate) fn tone(report: &Report) -> Tone {
     }
 }
 
-fn offered(phase: &Phase) -> Option<String> {
-    phase.target_rate.map(|offered| rate(offered.get()))
+fn offered(report: &Report, phase: &Phase) -> Option<String> {
+    phase.target_rate.map(|offered| wording::rates_of(report)(offered.get()))
 }
 
 pub(crate) fn outcome(phase: &Phase) -> Cell {
@@ -93,8 +93,8 @@ fn stages(report: &Report) -> Vec<Block> {
         let count = |count| (phase.requests.scheduled > 0).then(|| show_count(count)).into();
         vec![
             phase.name.as_str().into(),
-            offered(phase).into(),
-            rate(phase.achieved_rate).into(),
+            offered(report, phase).into(),
+            wording::rates_of(report)(phase.achieved_rate).into(),
             wording::seconds(phase.window_seconds).into(),
             p50.into(),
             p95.into(),
@@ -107,7 +107,7 @@ fn stages(report: &Report) -> Vec<Block> {
     let names = ["Stage", "Offered", "Achieved", "Length", "p50", "p95", "p99", "Failed", "Missed", "Result"];
     let table = Block::Table(Table::new(&names, &[0, 9], rows));
     let reasons = report.measured_phases().filter_map(|phase| {
-        let stage = offered(phase).map_or(phase.name.clone(), |rate| format!("{} at {rate}", phase.name));
+        let stage = offered(report, phase).map_or(phase.name.clone(), |rate| format!("{} at {rate}", phase.name));
         Some(vec![stage.into(), phase.reason.clone()?.into()])
     });
     let mut blocks = vec![table, Block::Table(Table::new(&["Stage", "Why it was not stable"], &[0, 1], reasons))];

@@ -2,15 +2,27 @@
 
 use loadline_core::{
     compare::Bound,
-    record::{Latency, Report},
+    record::{Latency, Mode, Report},
     resources::StageUsage,
     rules::Signal,
-    tally::Requests,
-    units::{show_bytes, show_count, show_millis, show_number, show_percent},
+    tally::{Requests, Tally, Timing},
+    units::{Percentile, show_bytes, show_count, show_duration, show_millis, show_number, show_percent},
 };
 
 pub(crate) fn rate(per_second: f64) -> String {
     format!("{}/s", show_number(per_second))
+}
+
+/// How a run's rates are worded. Those of an idle run are counts.
+pub(crate) fn rates_of(report: &Report) -> fn(f64) -> String {
+    if report.mode == Mode::Idle { |sessions| counted(sessions.round() as u64, "session") } else { rate }
+}
+
+/// `None` if it was never measured.
+pub(crate) fn timing(tally: &Tally, timing: Timing) -> Option<String> {
+    let figures = [Percentile::P50, Percentile::P95, Percentile::P99, Percentile::MAX]
+        .map(|at| Some(format!("{at} {}", show_duration(tally.timing_at(timing, at)?))));
+    Some(figures.into_iter().collect::<Option<Vec<_>>>()?.join(", "))
 }
 
 pub(crate) fn at_least(figure: String, lower_bound: bool) -> String {

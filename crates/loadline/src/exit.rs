@@ -93,7 +93,7 @@ impl Fatal {
     }
 
     pub fn report(self) -> Exit {
-        output::progress(format_args!("error: {}", self.message));
+        output::progress(format_args!("error: {}", output::printable(&self.message)));
         self.exit
     }
 }
@@ -106,7 +106,11 @@ impl From<PlanError> for Fatal {
 
 impl From<SetupError> for Fatal {
     fn from(error: SetupError) -> Self {
-        if error.is_configuration() { Self::configuration(error) } else { Self::setup(error) }
+        match error {
+            SetupError::Interrupted => Self { exit: Exit::Interrupted, message: error.to_string() },
+            _ if error.is_configuration() => Self::configuration(error),
+            _ => Self::setup(error),
+        }
     }
 }
 

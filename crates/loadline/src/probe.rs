@@ -1,5 +1,7 @@
 //! `loadline probe`: each operation once, shown in full.
 
+mod mcp;
+
 use std::{fmt::Write, sync::Arc};
 
 use loadline_core::{
@@ -7,8 +9,7 @@ use loadline_core::{
     units::{show_bytes, show_duration},
 };
 use loadline_load::{Exchange, Failure, Network, Probed, ProbedStep, Reach};
-use loadline_plan::Plan;
-use loadline_plan::is_secret;
+use loadline_plan::{Plan, is_secret};
 
 use crate::{
     exit::{Exit, Fatal},
@@ -37,6 +38,7 @@ pub async fn probe(args: ProbeArgs) -> Result<Exit, Fatal> {
         Some(declared) => stack::up(declared, &interrupt).await?,
         None => None,
     };
+    mcp::show_servers(&plan, &network, &interrupt).await?;
     interrupt.run_until_cancelled(send_each(&plan, &network)).await.unwrap_or(Ok(Exit::Interrupted))
 }
 
@@ -83,6 +85,9 @@ fn describe(probed: &Probed) -> String {
 
 fn describe_step(probed: &ProbedStep) -> String {
     let mut text: String = probed.exchanges.iter().map(exchange).collect();
+    for (title, message) in ["> MCP request", "< MCP reply"].into_iter().zip(&probed.messages) {
+        let _ = write!(text, "{title}\n{}", body(message));
+    }
     for (name, value) in &probed.captures {
         text += &field('=', name, format!("{value:.200}").as_bytes());
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use loadline_core::units::{parse_bytes, parse_positive_duration};
 use loadline_plan::{
-    Loading, Plan, RequestFlags,
+    Loading, Plan, RequestFlags, StreamFlags,
     stack::{Backend, Deployment},
 };
 
@@ -13,7 +13,8 @@ use crate::exit::Fatal;
 #[derive(Debug, Default, clap::Args)]
 pub struct TargetArgs {
     /// A URL or a plan file
-    pub target: String,
+    #[arg(required_unless_present = "mcp_command")]
+    pub target: Option<String>,
     /// The plan's scenarios to run: a name, names with commas between, or `all`
     #[arg(long, value_name = "NAMES")]
     pub scenario: Option<String>,
@@ -31,6 +32,8 @@ pub struct TargetArgs {
     pub allow_non_local: bool,
     #[command(flatten)]
     pub request: RequestFlags,
+    #[command(flatten)]
+    pub streams: StreamFlags,
 }
 
 impl TargetArgs {
@@ -38,7 +41,15 @@ impl TargetArgs {
     pub fn plan(&self) -> Result<Plan, Fatal> {
         let loading =
             Loading { deployment: Deployment { backend: self.stack, standalone: false }, ..Loading::default() };
-        let mut plan = Plan::from_target(&self.target, &self.request, &loading)?;
+        let mut plan = match self.target.as_deref() {
+            Some(target) if !self.streams.are_given() => Plan::from_target(target, &self.request, &loading)?,
+            _ if self.stack.is_some_and(|backend| backend != Backend::None) => {
+                return Err(Fatal::configuration(
+                    "--stack needs a plan; in one, use `sse`, `mcp` and `idle` for these flags",
+                ));
+            }
+            url => self.streams.plan(url, &self.request)?,
+        };
         plan.scenarios = plan.select(self.scenario.as_deref())?.into_iter().cloned().collect();
         plan.timeout = self.timeout.unwrap_or(plan.timeout);
         plan.connections.max_body = self.max_body.or(plan.connections.max_body);

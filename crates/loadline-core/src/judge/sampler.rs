@@ -20,6 +20,7 @@ pub struct Sampler {
     template: Sample,
     burst: Option<Burst>,
     started_at: Timestamp,
+    is_idle: bool,
     intervals_per_sample: u32,
     intervals: u32,
     since: Duration,
@@ -33,9 +34,10 @@ pub struct Sampler {
 impl Sampler {
     pub fn new(stage: &Stage, name: &str, phase: usize, started_at: Timestamp, interval: Duration) -> Self {
         Self {
-            template: Sample { stage: name.to_owned(), phase, target_rate: stage.load.rate(), ..Sample::default() },
+            template: Sample { stage: name.to_owned(), phase, target_rate: stage.load.level(), ..Sample::default() },
             burst: stage.burst,
             started_at,
+            is_idle: stage.load.sessions().is_some(),
             intervals_per_sample: (stage.duration.div_duration_f64(interval) / MOST_SAMPLES).ceil() as u32,
             intervals: 0,
             since: Duration::ZERO,
@@ -70,7 +72,11 @@ impl Sampler {
             at: self.started_at + self.until,
             seconds,
             target_rate: burst.map(|burst| burst.rate).or(self.template.target_rate),
-            achieved_rate: tally.requests.succeeded as f64 / seconds,
+            achieved_rate: match self.is_idle {
+                // Held sessions succeed only when they are let go.
+                true => (self.in_flight + tally.requests.succeeded) as f64,
+                false => tally.requests.succeeded as f64 / seconds,
+            },
             active_requests: self.in_flight,
             latency: Latency::of(&tally),
             errors: tally.requests.failed,

@@ -19,7 +19,7 @@ use crate::{
     schedule::slot_count,
     stage::{Judged, Judging, Stage},
     tally::{self, Miss, OperationTally, Tally, Tick, merge_operations},
-    units::{Percentile, Rate, show_count, show_millis},
+    units::{Percentile, Rate, Ratio, show_count, show_millis},
 };
 
 /// Intervals are pooled until they hold this many outcomes.
@@ -143,8 +143,13 @@ impl Watch {
             return recovery.has_recovered() || !self.breaches.is_empty();
         }
         let spoiled = |rate| self.total.requests.missed as f64 > MISS_LIMIT.get() * self.planned(rate);
+        let lost = |sessions| {
+            let over = |count: u64, limit: Ratio| Ratio::of(count, sessions) > Some(limit);
+            over(self.total.unexpected_failures(), self.rules.errors) || over(self.total.requests.missed, MISS_LIMIT)
+        };
+        let load = self.stage.load;
         self.stage.judging != Judging::Totals
-            && (!self.breaches.is_empty() || self.stage.load.rate().is_some_and(spoiled))
+            && (!self.breaches.is_empty() || load.rate().is_some_and(spoiled) || load.sessions().is_some_and(lost))
     }
 
     fn judge_reading(&mut self, subject: &str, breaches: Vec<Breach>) {
@@ -159,6 +164,10 @@ impl Watch {
     }
 
     fn judge_pool(&mut self) {
+        // Held sessions settle when the stage ends, so an interval has only the failures.
+        if self.stage.load.sessions().is_some() {
+            return;
+        }
         let mut pooled = tally::total(&self.pool);
         // Only the slowest requests end after the window, so those intervals would be biased.
         if self.stage.judging == Judging::Totals || pooled.requests.outcomes() < POOL || self.elapsed > self.window {
@@ -258,7 +267,8 @@ impl Watch {
                 excess_miss(&self.total).filter(|miss| *miss == Miss::Late).map(GeneratorLimit::Missed)
             }
             Judging::Totals | Judging::Endurance => excess_miss(&self.total).map(GeneratorLimit::Missed),
-            Judging::Intervals => None,
+            // Held sessions use up descriptors by their number, however well the target is.
+            Judging::Intervals => self.stage.load.sessions().and(excess_miss(&self.total)).map(GeneratorLimit::Missed),
         }
         .or_else(|| {
             generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, &breaches)
@@ -270,7 +280,7 @@ impl Watch {
         let mut phase = Phase {
             name: name.to_owned(),
             kind: self.stage.kind,
-            target_rate: self.stage.burst.map(|burst| burst.rate).or(self.stage.load.rate()),
+            target_rate: self.stage.burst.map(|burst| burst.rate).or(self.stage.load.level()),
             started_at,
             ended_at: started_at + self.elapsed.max(window),
             planned_seconds: self.stage.duration.as_secs_f64(),
@@ -293,6 +303,9 @@ impl Watch {
     /// The count is rounded up, so a window shorter than its slots take at the rate is stretched to fit them:
     /// one request in a second at 0.2/s is not 1/s.
     fn achieved_rate(&self, window: Duration) -> f64 {
+        if self.stage.load.sessions().is_some() {
+            return self.total.requests.succeeded as f64;
+        }
         let slots = self
             .stage
             .load

@@ -1,6 +1,10 @@
 //! A response whose head has arrived and whose body is still to be read.
 
-use std::time::Instant;
+use std::{
+    pin::pin,
+    task::{Context, Waker},
+    time::{Duration, Instant},
+};
 
 use bytes::{Bytes, BytesMut};
 use h2::RecvStream;
@@ -9,6 +13,9 @@ use loadline_core::units::show_bytes;
 
 use super::pool::{Http1Lease, Http2Lease};
 use crate::{Failure, Trace, body, http1, http2};
+
+/// How long a body that is no longer wanted gets to end, so that its connection can be used again.
+const LINGER: Duration = Duration::from_millis(100);
 
 /// Dropping it before the body's end closes an HTTP/1.1 connection, or resets an HTTP/2 stream.
 pub struct Response {
@@ -84,6 +91,14 @@ impl Response {
     /// Reads the body to its end without keeping it, and stops the clock.
     pub async fn discard(&mut self, trace: &Trace) -> Result<(), Failure> {
         self.read(trace, drop).await
+    }
+
+    /// Gives up the rest of the body without waiting for it, and saves the connection if that end is near.
+    pub(crate) fn release(mut self) {
+        let trace = Trace::default();
+        if pin!(self.discard(&trace)).poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            tokio::task::spawn_local(async move { tokio::time::timeout(LINGER, self.discard(&trace)).await });
+        }
     }
 
     /// Reads the body to its end, stops the clock, and only then undoes its `Content-Encoding`.

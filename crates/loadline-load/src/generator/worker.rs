@@ -9,7 +9,7 @@ use std::{
 };
 
 use loadline_core::{
-    schedule::{Load, Schedule, Shard},
+    schedule::{Load, Schedule, Shard, opening},
     stage::Burst,
     tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tick, Timing},
     units::Rate,
@@ -20,11 +20,12 @@ use tokio::{
     task::{spawn_local, yield_now},
     time::sleep_until,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{GeneratorSettings, StartError, TICK, ledger::Ledger, timer::Timer};
 use crate::{
-    Client, Failure, Network, Trace, local_runtime,
-    operation::{Audience, Performer},
+    Failure, Network, Trace, local_runtime,
+    operation::{Audience, Holding, Performer},
 };
 
 /// A slot that is reached later than this is missed: sending it would only make a burst.
@@ -87,12 +88,15 @@ impl Worker {
             Ok(started) => started,
             Err(error) => return drop(ready.send(Err(error.into()))),
         };
-        let client = Client::sharing(self.network.clone(), self.shard);
         let (scenario, network) = (self.scenario.clone(), self.network.clone());
-        let performer =
-            Performer { scenario, client, network, timeout: self.settings.timeout, seed: self.settings.seed };
-        if let Err(error) = runtime.block_on(performer.authorize()) {
-            return drop(ready.send(Err(error.into())));
+        let performer = Performer::new(scenario, network, self.shard, self.settings.timeout, self.settings.seed);
+        let prepare = async {
+            performer.authorize().await?;
+            Ok(performer.prepare_mcp(true).await?)
+        };
+        if let Err(error) = runtime.block_on(prepare) {
+            runtime.block_on(performer.pools.close());
+            return drop(ready.send(Err(error)));
         }
         let shared = Rc::new(Shared {
             performer,
@@ -114,6 +118,7 @@ impl Worker {
                     Command::Leave | Command::Abandon => {}
                 }
             }
+            shared.performer.pools.close().await;
         });
         // A name lookup cannot be cancelled, and must not hold up the report.
         runtime.shutdown_background();
@@ -134,6 +139,19 @@ impl Worker {
                         shared.pace(schedule, part, thread).await;
                     }
                     shared.sleep_to_end().await;
+                })
+            }
+            Load::Idle { sessions } => {
+                let (pace, duration) = opening(sessions, orders.duration);
+                let schedule = self.schedule(pace, Orders { duration, ..orders });
+                let release = CancellationToken::new();
+                shared.performer.holding.replace(Some(Holding { until: shared.until.get(), release: release.clone() }));
+                // The guard lets the sessions go whether the stage ends or is left.
+                let (shared, thread, guard) = (shared.clone(), self.shard, release.drop_guard());
+                spawn_local(async move {
+                    shared.pace(schedule, orders, thread).await;
+                    shared.sleep_to_end().await;
+                    drop(guard);
                 })
             }
             Load::Closed { workers } => spawn_local(shared.clone().saturate(workers, orders)),

@@ -6,10 +6,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use loadline_core::schedule::Shard;
 use loadline_plan::{Operation, Scenario, template::Values};
 
 use super::{Audience, Performer, Run};
-use crate::{Client, Failure, Network, Trace};
+use crate::{Failure, Network, Trace};
 
 /// Must be used inside a [`crate::local_runtime`].
 pub struct Caller(Performer);
@@ -26,13 +27,12 @@ pub struct Called {
 impl Caller {
     /// `timeout` is for each step.
     pub fn new(scenario: Scenario, network: Arc<Network>, timeout: Duration, seed: u64) -> Self {
-        Self(Performer { scenario: Arc::new(scenario), client: Client::new(network.clone()), network, timeout, seed })
+        Self(Performer::new(Arc::new(scenario), network, Shard::WHOLE, timeout, seed))
     }
 
     pub async fn call(&self, operation: &Operation, values: Values) -> Called {
         let mut steps = Vec::new();
-        let run =
-            Run { operation, values, jar: operation.cookies.then(Box::default), audience: Audience::Probe(&mut steps) };
+        let run = Run::new(operation, values, Audience::Probe(&mut steps), Instant::now());
         let result = self.0.flow(Instant::now(), &Trace::default(), run).await.result;
         let reply = steps.last_mut().and_then(|step| step.exchanges.pop()).map(|last| (last.status, last.body));
         Called { result, reply, captures: steps.into_iter().flat_map(|step| step.captures).collect() }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
-use loadline_plan::{Request, Step, check::Reply, http::RequestTemplate};
+use loadline_plan::{Action, Request, Step, check::Reply, http::RequestTemplate, template::Values};
 
 use super::{Exchange, Performer, Run};
 use crate::{
@@ -21,13 +21,7 @@ impl Performer {
         trace: &Trace,
         run: &mut Run<'_>,
     ) -> Result<(), Failure> {
-        let mut request = match template.constant() {
-            Some(request) => Cow::Borrowed(request),
-            None => Cow::Owned(template.render(&mut run.values)?),
-        };
-        if let Some(bearer) = bearer {
-            request.to_mut().headers.insert(header::AUTHORIZATION, bearer);
-        }
+        let mut request = render(template, bearer, &mut run.values)?;
         for _ in 0..=MOST_REDIRECTS {
             let with_cookies = run.jar.as_ref().and_then(|jar| jar.attach(&request));
             let sent: &Request = with_cookies.as_deref().unwrap_or(&request);
@@ -35,7 +29,10 @@ impl Performer {
             let status = response.status();
             let follows = template.follow_redirects && redirect::is_redirect(status);
             let is_accepted = !follows && step.check.accepts_status(status);
-            let body = if run.log().is_some() || (is_accepted && step.needs_body()) {
+            let is_stream = is_accepted && matches!(step.action, Action::Sse(_));
+            let body = if is_stream {
+                Bytes::new()
+            } else if run.log().is_some() || (is_accepted && step.needs_body()) {
                 response.bytes(trace).await?
             } else {
                 response.discard(trace).await.map(|()| Bytes::new())?
@@ -48,6 +45,9 @@ impl Performer {
             }
             if is_accepted {
                 let headers = if step.needs_headers() { header_map(&response) } else { HeaderMap::new() };
+                if let Action::Sse(stream) = &step.action {
+                    return Box::pin(self.sse(response, headers, &stream.until, step, trace, run)).await;
+                }
                 return Ok(step.examine(Reply { headers: &headers, body: &body }, &mut run.values)?);
             } else if follows {
                 request = Cow::Owned(redirect::follow(&request, status, response.header("location"))?);
@@ -65,6 +65,21 @@ impl Performer {
         }
         Err(Failure::class("too_many_redirects"))
     }
+}
+
+pub(super) fn render<'a>(
+    template: &'a RequestTemplate,
+    bearer: Option<HeaderValue>,
+    values: &mut Values,
+) -> Result<Cow<'a, Request>, Failure> {
+    let mut request = match template.constant() {
+        Some(request) => Cow::Borrowed(request),
+        None => Cow::Owned(template.render(values)?),
+    };
+    if let Some(bearer) = bearer {
+        request.to_mut().headers.insert(header::AUTHORIZATION, bearer);
+    }
+    Ok(request)
 }
 
 fn header_map(response: &Response) -> HeaderMap {

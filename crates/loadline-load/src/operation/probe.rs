@@ -6,10 +6,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use loadline_core::schedule::Shard;
 use loadline_plan::{Request, Scenario, Step, template::Values};
 
 use super::{Audience, Performer};
-use crate::{Client, Failure, Network, Response, Trace, generator::Outcome};
+use crate::{Failure, Network, Response, Trace, generator::Outcome};
 
 /// A request and what came back, as `probe` shows it.
 #[derive(Debug)]
@@ -48,6 +49,8 @@ pub struct ProbedStep {
     pub exchanges: Vec<Exchange>,
     pub trace: Trace,
     pub latency: Duration,
+    /// For an MCP call: its request, and the reply if one came.
+    pub messages: Vec<Bytes>,
     /// The names and values that it captured.
     pub captures: Vec<(String, String)>,
 }
@@ -66,7 +69,9 @@ impl ProbedStep {
 
 /// Sends each operation once, by the same path as under load but without think time.
 pub async fn probe(scenario: Arc<Scenario>, network: Arc<Network>, timeout: Duration) -> Vec<Probed> {
-    let performer = Performer { scenario, client: Client::new(network.clone()), network, timeout, seed: 0 };
+    let performer = Performer::new(scenario, network, Shard::WHOLE, timeout, 0);
+    // Whatever goes wrong here does so again in its step, where it is shown.
+    let _ = performer.prepare_mcp(true).await;
     let mut probed = Vec::new();
     for (index, operation) in performer.scenario.operations.iter().enumerate() {
         let (trace, mut steps) = (Trace::default(), Vec::new());
@@ -74,5 +79,6 @@ pub async fn probe(scenario: Arc<Scenario>, network: Arc<Network>, timeout: Dura
             performer.perform(index, Instant::now(), &trace, Audience::Probe(&mut steps)).await;
         probed.push(Probed { name: operation.name.clone(), steps, trace, latency, result, expected });
     }
+    performer.pools.close().await;
     probed
 }

@@ -11,6 +11,8 @@ use crate::{
     Action, Operation, Skip, Step, Think,
     check::{Capture, CaptureSpec, CheckSpec},
     http::{HttpSpec, RequestTemplate},
+    mcp::McpSpec,
+    sse::{SseStream, UntilSpec},
     template::Scope,
     yaml::{At, Fault, Map, Node, Short, Span, Text, unknown},
 };
@@ -23,6 +25,10 @@ macro_rules! with_step_keys {
         #[serde(deny_unknown_fields, default)]
         $visibility struct $name {
             http: Option<At<Short<HttpSpec>>>,
+            /// A request, as for `http`, that is answered by server-sent events. Checks read them as a JSON array.
+            sse: Option<At<Short<HttpSpec>>>,
+            until: Option<At<UntilSpec>>,
+            mcp: Option<At<McpSpec>>,
             check: Option<CheckSpec>,
             /// Values to take from the response, by the names that later steps use.
             capture: Map<At<Short<CaptureSpec>>>,
@@ -32,20 +38,31 @@ macro_rules! with_step_keys {
         impl $name {
             fn actions(&self, scope: &Scope) -> Result<Vec<Action>, Fault> {
                 let http = self.http.as_ref().map(|http| RequestTemplate::compile(http, scope).map(Action::Http));
-                [http].into_iter().flatten().collect()
+                let until = match &self.until {
+                    Some(until) if self.sse.is_none() => return Err(until.fault("`until` ends the stream of an `sse` step")),
+                    until => until.as_ref().map(|until| until.value.compile(scope)).transpose()?.unwrap_or_default(),
+                };
+                let sse = self.sse.as_ref().map(|sse| RequestTemplate::compile(sse, scope));
+                let sse = sse.map(|request| Ok(Action::Sse(SseStream::new(request?, until))));
+                let mcp = self.mcp.as_ref().map(|mcp| mcp.value.compile(mcp.span, scope).map(Action::Mcp));
+                [http, sse, mcp].into_iter().flatten().collect()
             }
 
             fn step(&self, name: String, span: Span, scope: &mut Scope) -> Result<Step, Fault> {
                 let [action] = self.actions(scope)?.try_into().map_err(|_| span.fault(ONE_ACTION))?;
                 let check = self.check.as_ref().map(|check| check.compile(scope)).transpose()?.unwrap_or_default();
                 let captures = self.capture.iter().map(|(name, spec)| Capture::compile(name.text(), spec, scope));
-                Ok(Step { name, action, check, captures: captures.collect::<Result<_, _>>()?, think: None })
+                let step = Step { name, action, check, captures: captures.collect::<Result<_, _>>()?, think: None };
+                if matches!(step.action, Action::Mcp(_)) && (step.needs_headers() || step.check.expects_status()) {
+                    return Err(span.fault("an MCP call has no status or headers; check its result with `json` or `body`"));
+                }
+                Ok(step)
             }
         }
     };
 }
 
-const ONE_ACTION: &str = "give exactly one action here, such as `http`";
+const ONE_ACTION: &str = "give exactly one action here: `http`, `sse` or `mcp`";
 
 with_step_keys! {
     /// One request of a flow.
@@ -180,6 +197,17 @@ const FAILURE_CLASSES: &[&str] = &[
     "check_body",
     "check_json",
     "capture",
+    "not_event_stream",
+    "event_too_large",
+    "no_events",
+    "stream_ended_early",
+    "session_dropped",
+    "tool_error",
+    "jsonrpc_error",
+    "input_required",
+    "invalid_reply",
+    "session_lost",
+    "server_exited",
 ];
 
 fn failure_class(node: &At<Node>, scope: &Scope) -> Result<String, Fault> {

@@ -41,6 +41,8 @@ pub struct ScenarioSpec {
     profiles: ProfilesSpec,
     /// False for a diagnostic scenario, which reports no safe capacity. A sweep never does.
     sizing: Option<At<bool>>,
+    /// Hold each operation's last step open to the end of the stage. Every rate is then a count of sessions.
+    idle: Option<At<bool>>,
 }
 
 /// An operation in a mix, under a name and with parameters of its own.
@@ -79,6 +81,11 @@ impl<'a> Compiler<'a> {
         let choices = spec.choices()?;
         let whole_mix = choices[0].iter().copied().filter(|(key, _)| *key != "operation").collect();
         let Variant { operations, mix, .. } = self.variant(name, spec, &entries, &whole_mix)?;
+        let idle = spec.idle.filter(|idle| idle.value);
+        for (idle, operation) in idle.iter().flat_map(|idle| operations.iter().map(move |operation| (idle, operation)))
+        {
+            operation.check_can_idle().map_err(|why| idle.fault(format!("`{}`: {why}", operation.name)))?;
+        }
         let swept = choices.iter().filter(|choice| !choice.is_empty());
         let variants: Vec<_> =
             swept.map(|choice| self.variant(name, spec, &entries, choice)).collect::<Result<_, _>>()?;
@@ -106,6 +113,7 @@ impl<'a> Compiler<'a> {
             mix,
             rules: self.rules(spec, &entries)?,
             sizing: variants.is_empty() && spec.sizing.is_none_or(|sizing| sizing.value),
+            idle: idle.is_some(),
             variants,
             pacing: pacing(&[&self.file.load, &spec.load])?,
             profiles: profiles.collect::<Result<_, _>>()?,

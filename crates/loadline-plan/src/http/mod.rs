@@ -12,13 +12,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
+use self::{auth::Auth, body::PartSpec, location::Location};
+pub(crate) use self::{auth::AuthSpec, body::FORM, target::Target};
 pub use self::{auth::OAuth, target::TargetSpec};
-use self::{
-    auth::{Auth, AuthSpec},
-    body::PartSpec,
-    location::Location,
-};
-pub(crate) use self::{body::FORM, target::Target};
 use crate::{
     Request,
     address::basic_auth,
@@ -75,6 +71,10 @@ pub struct RequestTemplate {
 }
 
 impl HttpSpec {
+    pub(crate) fn get(url: At<String>, headers: Map<At<Node>>, auth: Option<At<Short<AuthSpec>>>) -> Self {
+        Self { url, headers, auth, ..Self::default() }
+    }
+
     pub fn compile(&self, scope: &Scope) -> Result<RequestTemplate, Fault> {
         let location = Location::compile(self.url.text(), &self.query, scope)?;
         let target = location.target.as_deref().and_then(|name| scope.target(name)?.spec);
@@ -140,6 +140,14 @@ impl RequestTemplate {
     pub fn fixed(request: Request, follow_redirects: bool) -> Self {
         let headers = Vec::new();
         Self { fixed: request, location: None, headers, basic: None, body: None, oauth: None, follow_redirects }
+    }
+
+    /// Asks for `media_type`, unless the user has asked for something in particular.
+    pub(crate) fn accepting(mut self, media_type: &'static str) -> Self {
+        if let Some(accept) = self.fixed.headers.get_mut(header::ACCEPT).filter(|accept| *accept == "*/*") {
+            *accept = HeaderValue::from_static(media_type);
+        }
+        self
     }
 
     /// Compiles either form of an `http:` key.

@@ -34,6 +34,11 @@ impl Template {
         self.parts.is_empty().then_some(&self.end)
     }
 
+    /// The first byte of the result, if it is the same in every run.
+    pub(crate) fn opening(&self) -> Option<u8> {
+        self.parts.first().map_or(&self.end, |(before, ..)| before).first().copied()
+    }
+
     pub fn render(&self, values: &mut Values) -> Result<Bytes, RenderError> {
         if let Some(bytes) = self.constant() {
             return Ok(bytes.clone());

@@ -97,6 +97,7 @@ fn each_operation_walks_the_file_exactly_across_threads() {
             Action::Http(http) => {
                 http.render(&mut operation.begin(0).unwrap()).unwrap().url.path()[1..].parse().unwrap()
             }
+            other => panic!("not HTTP: {other:?}"),
         }
     };
     let threads = [(); 4].map(|()| {

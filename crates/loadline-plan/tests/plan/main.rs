@@ -24,6 +24,7 @@ fn requests(plan: &Plan, count: usize) -> Vec<Request> {
     let operation = &plan.scenarios[0].operations[0];
     let render = |_| match &operation.steps[0].action {
         Action::Http(request) => request.render(&mut operation.begin(1).unwrap()).unwrap(),
+        other => panic!("not HTTP: {other:?}"),
     };
     (0..count).map(render).collect()
 }

@@ -116,6 +116,7 @@ fn a_targets_credentials_go_to_it_alone_and_a_request_can_replace_them() {
 fn only_a_request_that_varies_is_rendered_each_time() {
     let is_constant = |http| match &plan(http).scenarios[0].operations[0].steps[0].action {
         Action::Http(request) => request.constant().is_some(),
+        other => panic!("not HTTP: {other:?}"),
     };
     assert!(is_constant(r#"{url: "{{ targets.admin }}/{{ params.on }}", json: {a: "{{ env.TOKEN }}"}}"#));
     assert!(!is_constant(r#"{url: localhost, headers: {a: "{{ uuid() }}"}}"#));

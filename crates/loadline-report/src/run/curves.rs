@@ -14,7 +14,7 @@ use crate::{
         axis::Axis,
         chart::{Chart, Dot, Mark, Series, Stroke},
     },
-    wording::{self, at_least, rate},
+    wording::{self, at_least},
 };
 
 type Pick = fn(&Latency) -> Option<f64>;
@@ -51,7 +51,7 @@ pub(super) fn against_rate(report: &Report) -> Vec<Block> {
         return Vec::new();
     }
 
-    let limit = latency_limit(report);
+    let (limit, rate) = (latency_limit(report), wording::rates_of(report));
     let highest = stages.last().map_or(0.0, |(x, _)| *x);
     let x = match highest > 5.0 * report.last_stable_rate {
         true => Axis::fitting(stages.iter().map(|(x, _)| *x).chain([report.safe_capacity]), rate),

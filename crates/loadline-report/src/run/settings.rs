@@ -7,10 +7,7 @@ use loadline_core::{
     units::{show_bytes, show_duration, show_millis, show_number, show_percent},
 };
 
-use crate::{
-    document::Block,
-    wording::{self, rate},
-};
+use crate::{document::Block, streams, wording};
 
 /// The settings that shape a result, by name. An unknown one is empty.
 pub(crate) fn conditions(report: &Report) -> Vec<(&'static str, String)> {
@@ -29,7 +26,8 @@ pub(crate) fn conditions(report: &Report) -> Vec<(&'static str, String)> {
     vec![
         ("Mix", mix.collect::<Vec<_>>().join(", ")),
         ("Protocols", settings.protocols.join(", ")),
-        ("Rate", settings.rate.map(|offered| rate(offered.get())).unwrap_or_default()),
+        ("MCP", settings.mcp.iter().map(|server| streams::mcp(server, report.mode)).collect::<Vec<_>>().join("; ")),
+        ("Rate", settings.rate.map(|offered| wording::rates_of(report)(offered.get())).unwrap_or_default()),
         ("Arrivals", known(if settings.arrivals == Arrivals::Even { "even" } else { "Poisson" }.to_owned())),
         ("Stage length", if report.profile == Profile::Discover { known(stage_length) } else { String::new() }),
         ("Connections", known(settings.connections.map_or("on demand".to_owned(), |cap| format!("at most {cap}")))),

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use loadline_core::{
-    record::{Report, Sample},
+    record::{Mode, Report, Sample},
     resources::{Role, Usage},
     units::{Rate, show_bytes, show_count, show_millis, show_number, show_percent},
 };
@@ -16,7 +16,7 @@ use crate::{
         thinning::{Buckets, Trace},
     },
     samples::{component_names, metric_names},
-    wording::{name_of, rate},
+    wording::{name_of, rates_of},
 };
 
 /// With these two, a page stays under 2 MB however long the run was and however much it watched.
@@ -122,7 +122,8 @@ impl<'a> Timeline<'a> {
             ("offered", Stroke::Guide, self.trace(|sample| sample.target_rate.map(Rate::get))),
             ("achieved", Stroke::Colour(0), self.trace(|sample| Some(sample.achieved_rate))),
         ];
-        self.linear("Throughput", &lines, None, rate)
+        let title = if self.report.mode == Mode::Idle { "Open sessions" } else { "Throughput" };
+        self.linear(title, &lines, None, rates_of(self.report))
     }
 
     fn latency(&self) -> Option<Chart> {

@@ -19,7 +19,7 @@ use ratatui::{
     widgets::{Block, BorderType, LineGauge, Paragraph, Row, Sparkline, Table},
 };
 
-use super::lines::{offered, p95};
+use super::lines::{achieved, offered, p95};
 
 /// Wider than any sparkline.
 const HISTORY: usize = 300;
@@ -29,6 +29,7 @@ pub struct Dashboard {
     /// The header, then a line for each finished stage and each notice.
     log: Vec<(String, Color)>,
     stage: String,
+    is_idle: bool,
     planned: Duration,
     elapsed: Duration,
     requests: Requests,
@@ -49,7 +50,8 @@ impl Dashboard {
                 log(if report.phases.last().is_some_and(|phase| phase.stable) { Color::Reset } else { Color::Yellow })
             }
             Event::StageBegan { name, stage } => {
-                self.stage = format!("{name} at {}", offered(stage.load.rate()));
+                self.is_idle = stage.load.sessions().is_some();
+                self.stage = format!("{name} at {}", offered(stage.load.level(), self.is_idle));
                 (self.planned, self.elapsed, self.requests) = (stage.duration, Duration::ZERO, Requests::default());
             }
             Event::Tick { elapsed, requests, in_flight } => {
@@ -91,7 +93,7 @@ impl Dashboard {
 
         let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).areas(charts);
         let latest = self.history.back();
-        let throughput = latest.map(|(rate, _)| format!("{}/s ", show_number(*rate))).unwrap_or_default();
+        let throughput = latest.map(|(rate, _)| achieved(*rate, self.is_idle) + " ").unwrap_or_default();
         let latency = latest.map(|(_, millis)| p95(*millis) + " ").unwrap_or_default();
         self.sparkline(frame, left, format!(" Throughput {throughput}"), Color::Cyan, |(rate, _)| Some(rate));
         self.sparkline(frame, right, format!(" Latency p95 {latency}"), Color::Magenta, |(_, millis)| millis);

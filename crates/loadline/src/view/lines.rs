@@ -16,6 +16,7 @@ pub struct Lines {
     planned_seconds: f64,
     seconds: f64,
     shown_at: f64,
+    is_idle: bool,
 }
 
 impl Lines {
@@ -23,7 +24,8 @@ impl Lines {
         match event {
             Event::Started(report) => Some(header(report)),
             Event::StageBegan { stage, .. } => {
-                *self = Self { planned_seconds: stage.duration.as_secs_f64(), ..Self::default() };
+                let is_idle = stage.load.sessions().is_some();
+                *self = Self { planned_seconds: stage.duration.as_secs_f64(), is_idle, ..Self::default() };
                 None
             }
             Event::Sampled(sample) => {
@@ -32,10 +34,10 @@ impl Lines {
                 let period = PERIOD_SECONDS.max(self.planned_seconds / 120.0);
                 (self.seconds - self.shown_at > period - 0.5 && self.seconds < self.planned_seconds - 0.5).then(|| {
                     self.shown_at = self.seconds;
-                    progress(sample, self.seconds, self.planned_seconds)
+                    progress(sample, self.seconds, self.planned_seconds, self.is_idle)
                 })
             }
-            Event::StageEnded(report) => report.phases.last().map(verdict),
+            Event::StageEnded(report) => report.phases.last().map(|phase| verdict(phase, self.is_idle)),
             Event::Notice(notice) => Some(format!("! {}", printable(notice))),
             Event::Tick { .. } | Event::Observed(_) => None,
         }
@@ -55,18 +57,23 @@ fn header(report: &Report) -> String {
     ))
 }
 
-pub fn offered(rate: Option<Rate>) -> String {
-    rate.map_or("max".to_owned(), |rate| format!("{rate}/s"))
+pub fn offered(rate: Option<Rate>, is_idle: bool) -> String {
+    rate.map_or("max".to_owned(), |rate| format!("{rate}{}", if is_idle { " sessions" } else { "/s" }))
+}
+
+pub fn achieved(rate: f64, is_idle: bool) -> String {
+    if is_idle { format!("{} sessions", show_count(rate as u64)) } else { format!("{}/s", show_number(rate)) }
 }
 
 pub fn p95(millis: Option<f64>) -> String {
     millis.map_or("none".to_owned(), show_millis)
 }
 
-fn progress(sample: &Sample, seconds: f64, planned: f64) -> String {
+fn progress(sample: &Sample, seconds: f64, planned: f64, is_idle: bool) -> String {
     format!(
-        "  {seconds:.0} of {planned:.0} s: {}/s succeeded, p95 {}, {} failed, {} missed, {} in flight",
-        show_number(sample.achieved_rate),
+        "  {seconds:.0} of {planned:.0} s: {} {}, p95 {}, {} failed, {} missed, {} in flight",
+        achieved(sample.achieved_rate, is_idle),
+        if is_idle { "held" } else { "succeeded" },
         p95(sample.latency.p95_ms),
         show_count(sample.errors),
         show_count(sample.missed_requests),
@@ -74,7 +81,7 @@ fn progress(sample: &Sample, seconds: f64, planned: f64) -> String {
     )
 }
 
-fn verdict(phase: &Phase) -> String {
+fn verdict(phase: &Phase, is_idle: bool) -> String {
     let verdict = match &phase.reason {
         _ if !phase.kind.is_measured() => String::new(),
         None => "stable".to_owned(),
@@ -84,7 +91,7 @@ fn verdict(phase: &Phase) -> String {
     let line = format!(
         "{:<8} {:>9} for {:>4.1} s  p95 {:<8}  {verdict}",
         phase.name,
-        offered(phase.target_rate),
+        offered(phase.target_rate, is_idle),
         phase.window_seconds,
         p95(phase.latency.p95_ms),
     );
