@@ -101,6 +101,7 @@ pub struct Quantile {
 }
 
 impl Tally {
+    #[inline]
     pub fn succeed(&mut self, latency: Duration) {
         self.requests.scheduled += 1;
         self.requests.succeeded += 1;
@@ -136,10 +137,12 @@ impl Tally {
         }
     }
 
+    #[inline]
     pub fn time(&mut self, timing: Timing, duration: Duration) {
         self.timings.entry(timing).or_default().record(duration);
     }
 
+    #[inline]
     pub fn add(&mut self, counter: Counter, count: u64) {
         *self.counters.entry(counter).or_default() += count;
     }

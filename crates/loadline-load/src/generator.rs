@@ -1,5 +1,6 @@
 //! The controller's handle on the load threads: stages go in, merged ticks come out.
 
+mod crew;
 mod ledger;
 mod timer;
 mod worker;

@@ -22,7 +22,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{GeneratorSettings, StartError, TICK, ledger::Ledger, timer::Timer};
+use super::{GeneratorSettings, StartError, TICK, crew::Crew, ledger::Ledger, timer::Timer};
 use crate::{
     Failure, Network, Trace, local_runtime,
     operation::{Audience, Holding, Performer},
@@ -76,6 +76,8 @@ struct Shared {
     performer: Performer,
     ledger: RefCell<Ledger>,
     timer: Timer,
+    /// A job is an operation and its due time.
+    crew: Crew<(usize, Instant)>,
     /// No slot is begun at or after this.
     until: Cell<Instant>,
     drained: Notify,
@@ -102,6 +104,7 @@ impl Worker {
             performer,
             ledger: RefCell::new(Ledger::new(self.scenario.operations.iter().map(blank_tally).collect())),
             timer,
+            crew: Crew::new(),
             until: Cell::new(Instant::now()),
             drained: Notify::new(),
         });
@@ -235,12 +238,19 @@ impl Shared {
                 ledger.operation(operation).tally.miss(Miss::InFlight, 1);
             } else {
                 ledger.open(operation);
-                let shared = self.clone();
-                spawn_local(async move {
-                    shared.ledger.borrow_mut().operation(operation).tally.time(Timing::Lateness, due.elapsed());
-                    shared.carry_out(operation, due).await;
-                });
+                if let Some(job) = self.crew.assign((operation, due)) {
+                    spawn_local(self.clone().work(job));
+                }
             }
+        }
+    }
+
+    async fn work(self: Rc<Self>, first: (usize, Instant)) {
+        let (hand, mut job) = (Crew::hand(), Some(first));
+        while let Some((operation, due)) = job {
+            self.ledger.borrow_mut().operation(operation).tally.time(Timing::Lateness, due.elapsed());
+            self.carry_out(operation, due).await;
+            job = self.crew.wait(&hand).await;
         }
     }
 
