@@ -80,7 +80,11 @@ def report(*cases: Case) -> None:
 
 
 def accuracy() -> None:
-    report(Case("queue", queue, LIMITS), Case("rate limiter", limiter, LIMITS), Case("nginx `limit_req`", limit_req, LIMITS))
+    report(
+        Case("queue", queue, LIMITS),
+        Case("rate limiter", limiter, LIMITS),
+        Case("nginx `limit_req`", limit_req, LIMITS),
+    )
 
 
 def cpu_accuracy() -> None:

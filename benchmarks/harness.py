@@ -54,7 +54,9 @@ def measure(command: Sequence[str]) -> Measured:
         timed = ["/usr/bin/time", "--quiet", "-f", "%U %S %M", "-o", usage.name, *command]
         ended = subprocess.run(timed, capture_output=True, text=True, timeout=1800, check=False)
         user, system, kib = map(float, usage.read().split())
-        return Measured(ended.returncode, ended.stdout, ended.stderr, time.monotonic() - start, user + system, kib / 1024)
+        return Measured(
+            ended.returncode, ended.stdout, ended.stderr, time.monotonic() - start, user + system, kib / 1024
+        )
 
 
 def loadline(*words: str, pin: Sequence[str] = ()) -> Measured:
@@ -69,28 +71,28 @@ def free_port() -> int:
 
 
 @contextmanager
-def server(command: Sequence[str], port: int) -> Iterator[str]:
-    """Runs a server until the block ends, and gives its URL."""
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+def process(command: Sequence[str], port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a server until the block ends."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             deadline = time.monotonic() + 30
             while True:
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
-                if process.poll() is not None or time.monotonic() > deadline:
+                if server.poll() is not None or time.monotonic() > deadline:
                     sys.exit(f"{' '.join(command)} did not start")
                 time.sleep(0.02)
-            yield f"http://127.0.0.1:{port}/"
+            yield server
         finally:
-            process.terminate()
+            server.terminate()
 
 
 @contextmanager
 def serve(words: str, pin: Sequence[str] = ()) -> Iterator[str]:
     port = free_port()
-    with server([*pin, LOADLINE, "serve", *words.split(), "--port", str(port)], port) as url:
-        yield url
+    with process([*pin, LOADLINE, "serve", *words.split(), "--port", str(port)], port):
+        yield f"http://127.0.0.1:{port}/"
 
 
 @contextmanager
@@ -107,8 +109,8 @@ def nginx(locations: str, http: str = "", listen: str = "", pin: Sequence[str] =
                 access_log off; keepalive_requests 1000000000; {http}
                 server {{ listen 127.0.0.1:{port} backlog=4096 {listen}; {locations} }}
             }}""")
-        with server([*pin, "nginx", "-e", "/dev/null", "-c", str(configuration)], port) as url:
-            yield url
+        with process([*pin, "nginx", "-e", "/dev/null", "-c", str(configuration)], port):
+            yield f"http://127.0.0.1:{port}/"
 
 
 def table(*columns: str) -> None:

@@ -6,10 +6,13 @@ import subprocess
 import sys
 
 from accuracy import accuracy, cpu_accuracy, patience
+from environments import long_report, matrix, observers
 from harness import ROOT
 from speed import footprint, speed
+from workloads import endurance, mcp, templates
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in [speed, footprint, accuracy, cpu_accuracy, patience]}
+ALL = [speed, footprint, accuracy, cpu_accuracy, patience, templates, mcp, endurance, observers, matrix, long_report]
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
 
 
 def main() -> None:

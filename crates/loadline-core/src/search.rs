@@ -182,7 +182,9 @@ impl Search {
             }
             Progress::Searching if phase.stable => {
                 if phase.kind == PhaseKind::Stage {
-                    self.pace = duration(phase.latency.p95_ms).max(judged.drain);
+                    // Think time and open streams show only in the drain. They need stages long enough for the load to
+                    // build up, but say nothing about how slowly a queue shows.
+                    self.pace = duration(phase.latency.p95_ms).max(judged.drain / 3);
                 }
                 self.health = Health::Proven;
                 if phase.kind != PhaseKind::Recovery {
