@@ -32,14 +32,14 @@ impl Location {
             _ => (None, false),
         };
         let mut builder = Builder::new(scope);
-        let mut prefix = None;
+        let (mut prefix, mut after_slash) = (None, false);
         for piece in pieces {
             let so_far = builder.outline();
             let term = match piece {
                 Piece::Term(term) => term,
                 // A target may end in a slash, and so may the text after it begin.
                 Piece::Text(text) => {
-                    builder.bytes(text.strip_prefix('/').filter(|_| so_far.ends_with('/')).unwrap_or(text));
+                    builder.bytes(text.strip_prefix('/').filter(|_| after_slash).unwrap_or(text));
                     continue;
                 }
             };
@@ -57,7 +57,10 @@ impl Location {
             if !term.is_constant() {
                 prefix.get_or_insert(so_far);
             }
+            let is_constant = term.is_constant();
             builder.term(term, escape, text.span)?;
+            // The outline has nothing for a value that varies, so a slash at its end would be the one before that.
+            after_slash = is_constant && builder.outline().ends_with('/');
         }
         let outline = builder.outline();
         if outline.contains('#') {
