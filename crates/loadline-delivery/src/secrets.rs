@@ -20,8 +20,20 @@ impl Secrets {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.0.borrow().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "REDACTED"))
+        self.0.borrow().iter().fold(text.to_owned(), |text, secret| hide(&text, secret))
     }
+}
+
+/// A secret of a few characters is hidden only as a whole word, or it would blot out parts of others.
+fn hide(text: &str, secret: &str) -> String {
+    let (mut hidden, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once(secret) {
+        hidden += before;
+        let is_in_word = hidden.ends_with(char::is_alphanumeric) || after.starts_with(char::is_alphanumeric);
+        hidden += if secret.len() < 6 && is_in_word { secret } else { "REDACTED" };
+        rest = after;
+    }
+    hidden + rest
 }
 
 #[cfg(test)]
@@ -33,5 +45,7 @@ mod tests {
         let secrets = Secrets::default();
         ["", "a\"b", "a\"b/c"].into_iter().for_each(|secret| secrets.add(secret));
         assert_eq!(secrets.redact(r#"a"b/c a%22b%2Fc a\"b."#), "REDACTED REDACTED REDACTED.");
+        ["k", "s3cret"].into_iter().for_each(|secret| secrets.add(secret));
+        assert_eq!(secrets.redact("hook k as3cret"), "hook REDACTED aREDACTED");
     }
 }

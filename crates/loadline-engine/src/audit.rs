@@ -9,6 +9,7 @@ mod recurring;
 mod sample;
 mod scenarios;
 mod session;
+mod stack;
 mod status;
 
 use std::{
@@ -23,7 +24,7 @@ use loadline_load::{NetworkError, Reach};
 use loadline_observe::{Database, DatabaseError};
 use loadline_plan::{
     PlanError,
-    sender::{Inputs, Sender, SenderFile},
+    sender::{Managed, Sender, SenderFile},
 };
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -59,48 +60,58 @@ impl AuditError {
 /// Takes a line of progress.
 pub type Progress<'a> = &'a dyn Fn(&str);
 
-pub async fn audit(
-    file: &SenderFile,
-    options: &AuditOptions,
-    interrupt: &CancellationToken,
-    progress: Progress<'_>,
-) -> Result<Audit, AuditError> {
-    options.check(file)?;
-    let clock = Clock::start();
-    let mut audit = record::blank(&compile(file, options)?, options, clock);
-    run(&mut audit, file, options, clock, interrupt, progress).await?;
-
-    let began = Instant::now();
-    audit.history.settle_unknown_triggers();
-    audit.conclude(judge(&audit.history, &audit.promises));
-    audit.observations.judging_seconds = Some(began.elapsed().as_secs_f64());
-    audit.missed_gate = options.min_load_throughput.and_then(|least| record::missed_gate(&audit, least));
-    (audit.finished_at, audit.interrupted) = (clock.now(), interrupt.is_cancelled());
-    Ok(audit)
+/// An audit whose settings have been checked. Nothing has been started or sent.
+pub struct Auditor {
+    options: AuditOptions,
+    sender: Sender,
+    managed: Option<Managed>,
+    run_id: String,
 }
 
-fn compile(file: &SenderFile, options: &AuditOptions) -> Result<Sender, PlanError> {
-    let mut sender = file.compile(&Inputs {
-        base_urls: &options.base_urls,
-        api_key: options.api_key.as_deref(),
-        secrets: &options.webhook_secrets,
-        timings: &options.timings,
-        environment: &|name| std::env::var(name).ok(),
-    })?;
-    sender.connections.allow_non_local = options.allow_non_local;
-    Ok(sender)
+impl Auditor {
+    pub fn prepare(file: &SenderFile, mut options: AuditOptions) -> Result<Self, AuditError> {
+        let run_id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+        let managed = stack::lay_out(file, &mut options, &run_id)?;
+        let mut sender = file.compile(&options.inputs())?;
+        sender.connections.allow_non_local = options.allow_non_local;
+        options.check(&sender)?;
+        Ok(Self { options, sender, managed, run_id })
+    }
+
+    pub async fn run(self, interrupt: &CancellationToken, progress: Progress<'_>) -> Result<Audit, AuditError> {
+        let (Self { options, sender, managed, run_id }, clock) = (self, Clock::start());
+        let mut audit = record::blank(&sender, &options, run_id, clock);
+        let stack = match &managed {
+            Some(managed) => stack::start(&mut audit, managed, &options, clock, interrupt, progress).await,
+            None => None,
+        };
+        if stack.is_some() || managed.is_none() {
+            run(&mut audit, sender, &options, clock, interrupt, progress).await?;
+        }
+        if let Some(stack) = stack {
+            stack::end(&mut audit, stack, &options, clock, progress);
+        }
+
+        let began = Instant::now();
+        audit.history.settle_unknown_triggers();
+        audit.conclude(judge(&audit.history, &audit.promises));
+        audit.observations.judging_seconds = Some(began.elapsed().as_secs_f64());
+        audit.missed_gate = options.min_load_throughput.and_then(|least| record::missed_gate(&audit, least));
+        (audit.finished_at, audit.interrupted) = (clock.now(), interrupt.is_cancelled());
+        Ok(audit)
+    }
 }
 
 /// Fills in `audit`'s history and observations.
 async fn run(
     audit: &mut Audit,
-    file: &SenderFile,
+    sender: Sender,
     options: &AuditOptions,
     clock: Clock,
     interrupt: &CancellationToken,
     progress: Progress<'_>,
 ) -> Result<(), AuditError> {
-    let remote = Remote::new(compile(file, options)?, clock, options.seed);
+    let remote = Remote::new(sender, clock, options.seed);
     options.secrets().for_each(|secret| remote.secrets.add(&secret));
     remote.vet(&options.metrics_urls).await?;
     let database = match connect(options).await? {
@@ -119,10 +130,11 @@ async fn run(
     let session = Session::new(audit, options, remote, receiver, database, clock, progress);
     record::describe(audit, &session);
 
-    let mut quiet = Duration::ZERO;
+    let (mut quiet, mut obstacle) = (Duration::ZERO, None);
     let work = async {
         if let Err(why) = session.preflight().await {
-            return audit.errors.push(format!("The audit could not begin: {why}."));
+            audit.errors.push(format!("The audit could not begin: {why}."));
+            return obstacle = Some(why);
         }
         session.scrape(None).await;
         for (position, scenario) in options.scenarios.iter().enumerate() {
@@ -149,7 +161,7 @@ async fn run(
     let received = receiver.finish();
     (audit.history, audit.observations, audit.scenarios) = (history.take(), observations.take(), scenarios.take());
     (audit.history.callbacks, audit.history.strays) = (received.callbacks, received.strays);
-    if audit.history.executions.is_empty() && !audit.errors.is_empty() {
+    if obstacle.is_some() {
         // After a failed preflight, they show a mistake in the set-up, which the error names.
         audit.history.callbacks.clear();
     }
@@ -159,7 +171,7 @@ async fn run(
     for scenario in &mut audit.scenarios {
         match (scenario.started_at, interrupt.is_cancelled()) {
             (None, true) => scenario.mark(ScenarioStatus::Skipped, "the audit was interrupted before it"),
-            (None, false) => scenario.mark(ScenarioStatus::Skipped, "the preflight failed"),
+            (None, false) => scenario.mark(ScenarioStatus::Skipped, obstacle.clone().unwrap_or_default()),
             (Some(_), true) if quiet.is_zero() && scenario.status != ScenarioStatus::Skipped => {
                 scenario.mark(ScenarioStatus::Inconclusive, "the audit was interrupted before its quiet period ended");
             }

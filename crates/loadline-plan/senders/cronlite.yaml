@@ -119,6 +119,64 @@ database:
     connections: SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
     database_bytes: SELECT pg_database_size(current_database())
 
+# Three instances: of the built-in stand-in, or under Compose of the image that CRONLITE_IMAGE names.
+managed:
+  instances: [cronlite-1, cronlite-2, cronlite-3]
+  database:
+    service: postgres
+    url: "postgres://cronlite:{{ params.password }}@{{ params.address }}/cronlite?sslmode=disable"
+  receiver_port: 19090
+
+stack:
+  project: cronlite-benchmark
+  image: "{{ env.LOADLINE_IMAGE | default('') }}"
+  services:
+    postgres:
+      only: compose
+      role: support
+      port: 5432
+      publish: 15432
+      env: {POSTGRES_USER: cronlite, POSTGRES_DB: cronlite, POSTGRES_PASSWORD: "{{ params.password }}"}
+      compose:
+        image: "{{ env.POSTGRES_IMAGE | default('postgres:16') }}"
+        # Older versions do not migrate themselves. Without the variable, this is an empty volume.
+        volumes: ["{{ env.CRONLITE_SCHEMA_DIR | default('no-schema') }}:/docker-entrypoint-initdb.d:ro"]
+        healthcheck: {test: [CMD, pg_isready, --host=127.0.0.1, --username=cronlite], interval: 1s, retries: 60}
+    cronlite-1: &instance
+      stand_in: true
+      command: [loadline, serve, scheduler, --listen, "{{ stack.listen }}", --backoff, "{{ params.backoff }}"]
+      publish: 18080
+      after: [postgres]
+      ready: {path: /health}
+      env:
+        API_KEY: "{{ params.api_key }}"
+        DATABASE_URL: "{{ params.database_url }}"
+        DISPATCHER_WORKERS: 2
+        DB_POLL_INTERVAL: 100ms
+        TICK_INTERVAL: 1s
+        RECONCILE_ENABLED: true
+        RECONCILE_INTERVAL: 1s
+        RECONCILE_REQUEUE_THRESHOLD: "{{ params.lease }}"
+        LEADER_RETRY_INTERVAL: 1s
+        LEADER_HEARTBEAT_INTERVAL: 500ms
+        RATE_LIMIT: 100000
+      compose:
+        image: "{{ env.CRONLITE_IMAGE | default('') }}"
+        depends_on: {postgres: {condition: service_healthy}}
+        extra_hosts: ["host.docker.internal:host-gateway"]
+        environment:
+          DATABASE_URL: "postgres://cronlite:{{ params.password }}@{{ hosts.postgres }}/cronlite?sslmode=disable"
+          CRONLITE_ENV: benchmark
+          DISPATCH_MODE: db
+          MIGRATE_ON_START: true
+          METRICS_ENABLED: true
+          METRICS_PUBLIC: true
+          NAMESPACE_RATE_LIMIT: 100000
+          RECONCILE_THRESHOLD: 19m
+          WEBHOOK_ALLOWED_PRIVATE_SUFFIXES: host.docker.internal
+    cronlite-2: {<<: *instance, publish: 18081}
+    cronlite-3: {<<: *instance, publish: 18082}
+
 limitations:
   - The API omits delivery attempts, their times and claimed_at; only --diagnostic can read them.
   - The time at which a status became terminal is not stored, so polling gives only a bound on it.

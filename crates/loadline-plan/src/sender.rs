@@ -2,6 +2,7 @@
 
 mod api;
 mod callback;
+mod managed;
 mod promises;
 mod scheme;
 mod status;
@@ -17,16 +18,18 @@ use serde::Deserialize;
 pub use self::{
     api::{Api, Given, SenderOperation},
     callback::{CallbackShape, IdPlace},
+    managed::{Managed, StackChoice},
     promises::Timings,
     scheme::{Algorithm, Encoding, Key, Part, Scheme, TimePlace},
     status::StatusShape,
 };
-use self::{callback::CallbackSpec, promises::PromisesSpec, status::StatusSpec};
+use self::{callback::CallbackSpec, managed::ManagedSpec, promises::PromisesSpec, status::StatusSpec};
 use crate::{
     Connections, PlanError,
     data::DataSpec,
     file::{operation::OperationSpec, settings::ConnectionsSpec},
     http::TargetSpec,
+    stack::StackSpec,
     template::{Environment, Scope},
     yaml::{At, Fault, Map, Node, Short, Source, Text, unknown},
 };
@@ -76,6 +79,8 @@ struct SenderSpec {
     status: Option<At<StatusSpec>>,
     metrics: Option<MetricsSpec>,
     database: Option<DatabaseSpec>,
+    managed: Option<ManagedSpec>,
+    stack: Option<StackSpec>,
     /// What this sender does not let an audit see, for the report.
     #[serde(default)]
     limitations: Vec<String>,
@@ -213,13 +218,20 @@ impl SenderFile {
         Ok(Sender { environment_values: read.take(), ..sender.map_err(|fault| self.source.refuse(fault))? })
     }
 
+    /// Sets the parameters that operations and the stack share. Also says whether the backoff was shortened.
+    fn prepare(&self, scope: &mut Scope, inputs: &Inputs) -> Result<(Promises, bool), Fault> {
+        scope.add_params(&self.spec.params)?;
+        let (promises, is_shortened) = self.spec.promises.compile(scope, inputs.timings)?;
+        scope.set_param("backoff", &promises::list(promises.waits().unwrap_or_default()));
+        scope.set_param("lease", &promises::list(&[promises.lease]));
+        inputs.api_key.into_iter().for_each(|key| scope.set_param("api_key", key));
+        Ok((promises, is_shortened))
+    }
+
     fn sender<'a>(&'a self, mut scope: Scope<'a>, inputs: &Inputs) -> Result<Sender, Fault> {
         let spec = &self.spec;
-        scope.add_params(&spec.params)?;
+        let (promises, is_shortened) = self.prepare(&mut scope, inputs)?;
         scope.add_data(&spec.data)?;
-        let (promises, is_shortened) = spec.promises.compile(&scope, inputs.timings)?;
-        scope.set_param("backoff", &promises::list(promises.waits().unwrap_or_default()));
-        inputs.api_key.into_iter().for_each(|key| scope.set_param("api_key", key));
 
         let mut base_urls: Vec<_> = inputs.base_urls.iter().map(|url| Some(url.as_str())).collect();
         if base_urls.is_empty() {

@@ -69,7 +69,13 @@ pub fn answer(audit: &Audit) -> Answer {
     let headline = audit.stand_in.as_ref().map_or(verdict.clone(), |stand_in| format!("{verdict} ({stand_in})"));
     let mut answer = Answer::new(&headline);
     for scenario in &audit.scenarios {
-        let reason = scenario.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let is_said_below = |reason: &&String| audit.errors.iter().any(|error| error.contains(*reason));
+        let reason = scenario
+            .reason
+            .as_ref()
+            .filter(|reason| !is_said_below(reason))
+            .map(|reason| format!(": {reason}"))
+            .unwrap_or_default();
         answer.row(&scenario.name, &(name_of(scenario.status) + &reason));
     }
     if accepted > 0 {

@@ -15,10 +15,11 @@ use loadline_core::{
     delivery::{Audit, ScenarioStatus},
     units::{parse_duration, parse_positive_duration},
 };
-use loadline_engine::audit::{AuditError, AuditOptions, Scenario};
+use loadline_engine::audit::{AuditError, AuditOptions, Auditor, Scenario};
 use loadline_plan::{
     Address, PlanError,
-    sender::{SenderFile, Timings},
+    sender::{SenderFile, StackChoice, Timings},
+    stack::Backend,
 };
 use loadline_report::audit as report;
 
@@ -39,6 +40,8 @@ pub struct AuditArgs {
     target: SenderArgs,
     #[command(flatten)]
     receiver: ReceiverArgs,
+    #[command(flatten)]
+    stack: StackArgs,
     #[command(flatten)]
     safety: SafetyArgs,
     #[command(flatten)]
@@ -120,6 +123,52 @@ struct ReceiverArgs {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Managed stack")]
+struct StackArgs {
+    /// Start the sender file's stack [default: process, unless a base URL, API key or database URL is given]
+    #[arg(long, value_name = "BACKEND")]
+    stack: Option<Backend>,
+    /// Short for --stack compose. The stack is left running afterwards
+    #[arg(long, conflicts_with = "stack")]
+    start_compose: bool,
+    /// Remove the Compose stack afterwards; needs --allow-disruptive
+    #[arg(long)]
+    cleanup_environment: bool,
+    /// The Compose project, which must keep the stack's prefix [default: a new one]
+    #[arg(long, value_name = "NAME")]
+    compose_project: Option<String>,
+    /// A Compose file whose services' keys, such as image or build, replace the stack's
+    #[arg(long, value_name = "FILE")]
+    compose_file: Option<PathBuf>,
+}
+
+impl StackArgs {
+    /// `is_running` is whether anything points to a sender that is already up.
+    fn choose(
+        &self,
+        file: &SenderFile,
+        target: &SenderArgs,
+        is_running: bool,
+    ) -> Result<Option<StackChoice>, PlanError> {
+        let usual = if file.has_stack() && !is_running { Backend::Process } else { Backend::None };
+        let backend = if self.start_compose { Backend::Compose } else { self.stack.unwrap_or(usual) };
+        let (project, overrides) = (self.compose_project.clone(), self.compose_file.clone());
+        let refuse = |why| Err(PlanError::new(why));
+        match backend {
+            Backend::None | Backend::Process if project.is_some() || overrides.is_some() => {
+                refuse("--compose-project and --compose-file need --start-compose")
+            }
+            Backend::None => Ok(None),
+            _ if !target.base_url.is_empty() => refuse("a managed stack has its own addresses; leave out --base-url"),
+            Backend::Compose if target.database_url.is_some() => {
+                refuse("a Compose stack has its own database; leave out --database-url")
+            }
+            _ => Ok(Some(StackChoice { backend, project, overrides })),
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Safety")]
 struct SafetyArgs {
     /// Allow what can disturb the sender's other users, such as `load`
@@ -173,20 +222,28 @@ impl AuditArgs {
             let named = Scenario::ALL.into_iter().filter(|scenario| name == ALL || name == scenario.name());
             chosen.extend(named.filter(|scenario| !chosen.contains(scenario)).collect::<Vec<_>>());
         }
+        let api_key = target.api_key.clone().or_else(|| variable(&file.variables().api_key));
+        let database_url = target.database_url.clone().or_else(|| variable(&file.variables().database_url));
+        let is_running = !target.base_url.is_empty() || api_key.is_some() || database_url.is_some();
+        let stack = self.stack.choose(file, target, is_running)?;
         Ok(AuditOptions {
             scenarios: chosen,
             base_urls: target.base_url.clone(),
-            api_key: target.api_key.clone().or_else(|| variable(&file.variables().api_key)),
+            // The variables are those of a real sender, whose key and database a managed stack must not be given.
+            api_key: if stack.is_some() { target.api_key.clone() } else { api_key },
             webhook_secrets: target.webhook_secret.clone(),
             metrics_urls: target
                 .metrics_url
                 .iter()
                 .map(|url| address("--metrics-url", url))
                 .collect::<Result<_, _>>()?,
-            database_url: target.database_url.clone().or_else(|| variable(&file.variables().database_url)),
+            database_url: if stack.is_some() { target.database_url.clone() } else { database_url },
             diagnostic: target.diagnostic,
             receiver_address: receiver.receiver_addr,
             receiver_public_url: public_url.transpose()?.map(|address| address.url),
+            receiver_host: None,
+            stack,
+            cleanup_environment: self.stack.cleanup_environment,
             sample_count: scenarios.sample_count,
             concurrency: scenarios.concurrency.clone(),
             timings: Timings {
@@ -212,12 +269,11 @@ impl AuditArgs {
 
 pub async fn audit(args: Box<AuditArgs>) -> Result<Exit, Fatal> {
     let file = SenderFile::load(&args.sender)?;
-    let options = args.options(&file)?;
-    options.check(&file)?;
+    let auditor = Auditor::prepare(&file, args.options(&file)?)?;
     let OutputArgs { output: directory, json, fail_on_correctness, .. } = &args.output;
     report::prepare(directory)?;
     let progress = |line: &str| output::progress(output::printable(line));
-    let audit = loadline_engine::audit::audit(&file, &options, &signals::interruption()?, &progress).await?;
+    let audit = auditor.run(&signals::interruption()?, &progress).await?;
 
     // The answer is still worth printing when the disk has filled up.
     let saving = report::save(&audit, directory).map_or_else(|error| Fatal::from(error).report(), |()| Exit::Done);

@@ -68,8 +68,11 @@ enum Command {
     #[command(after_help = "Examples:\n  loadline init http://localhost:8080/orders -d @order.json\n  \
                             pbpaste | loadline init --output shop.yaml")]
     Init(init::InitArgs),
-    /// Print the JSON Schema of plan files, for editors
-    Schema,
+    /// Print the JSON Schema of plan files or sender files, for editors
+    Schema {
+        #[arg(default_value = "plan", value_parser = ["plan", "sender"])]
+        kind: String,
+    },
     /// Check that a webhook or job system delivers everything, once, signed and on time
     #[command(after_help = "Examples:\n  loadline audit cronlite\n  \
                             loadline audit sender.yaml --scenario smoke,retry --fail-on-correctness")]
@@ -90,7 +93,10 @@ fn main() -> ExitCode {
         Command::Compare(args) => compare::compare(&args),
         Command::Report(args) => report::report(&args),
         Command::Init(args) => init::init(args),
-        Command::Schema => output::print(loadline_plan::PlanFile::schema()).map(|()| Exit::Done),
+        Command::Schema { kind } if kind == "sender" => {
+            output::print(loadline_plan::sender::SenderFile::schema()).map(|()| Exit::Done)
+        }
+        Command::Schema { .. } => output::print(loadline_plan::PlanFile::schema()).map(|()| Exit::Done),
         Command::Audit(args) => block_on(audit::audit(args)),
         Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::from),
     };

@@ -26,7 +26,7 @@ macro_rules! codes {
 codes! {
     Lost "lost_delivery" "accepted, and never delivered",
     MissingCallback "missing_callback" "called delivered, but no callback arrived",
-    Stuck "stuck_execution" "never reached a terminal status",
+    Stuck "stuck_execution" "attempted, but never given a terminal status",
     Duplicate "duplicate_execution_delivery" "delivered again after a 2xx",
     LateDuplicate "late_duplicate" "delivered again over a second after a 2xx",
     Overlap "concurrent_duplicate_delivery" "two callbacks were open at once",

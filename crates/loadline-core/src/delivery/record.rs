@@ -128,19 +128,16 @@ impl ScenarioRecord {
 }
 
 impl Observations {
-    /// The successful calls of each scenario and operation, in order of first use.
-    pub fn api_latency(&self) -> Vec<(&str, &str, Distribution)> {
-        let mut groups: Vec<(&str, &str, Vec<f64>)> = Vec::new();
-        for call in self.api.iter().filter(|call| call.error.is_none()) {
-            match groups.iter_mut().find(|group| group.0 == call.scenario && group.1 == call.operation) {
-                Some(group) => group.2.push(call.latency_ms),
-                None => groups.push((&call.scenario, &call.operation, vec![call.latency_ms])),
+    /// The successful calls of each operation, in order of first use.
+    pub fn api_latency(&self, wanted: impl Fn(&Call) -> bool) -> Vec<(&str, Distribution)> {
+        let mut groups: Vec<(&str, Vec<f64>)> = Vec::new();
+        for call in self.api.iter().filter(|call| call.error.is_none() && wanted(call)) {
+            match groups.iter_mut().find(|(name, _)| *name == call.operation) {
+                Some((_, values)) => values.push(call.latency_ms),
+                None => groups.push((&call.operation, vec![call.latency_ms])),
             }
         }
-        groups
-            .into_iter()
-            .filter_map(|(scenario, name, values)| Some((scenario, name, Distribution::of(values)?)))
-            .collect()
+        groups.into_iter().filter_map(|(name, values)| Some((name, Distribution::of(values)?))).collect()
     }
 }
 

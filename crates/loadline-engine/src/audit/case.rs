@@ -8,6 +8,7 @@ use std::{
 
 use loadline_core::delivery::{Case, ScenarioStatus, Scripted};
 use loadline_delivery::{Hook, Job, Verifier};
+use loadline_load::Failure;
 use loadline_plan::{sender::SenderOperation, template::Value};
 
 use super::session::Session;
@@ -144,21 +145,23 @@ impl Session<'_> {
         }
     }
 
-    pub async fn delete(&self, job: &Job) -> Result<(), String> {
-        let Some(teardown) = &self.remote.api().teardown else { return Ok(()) };
-        self.require("teardown", &self.call(teardown, job).await)
-    }
-
     /// Returns an error for each job that is left.
     pub async fn delete_jobs(&self) -> Vec<String> {
         let jobs = if self.options.keep_data { Vec::new() } else { self.jobs.take() };
-        let mut errors = Vec::new();
+        let (mut errors, mut timeouts) = (Vec::new(), 0);
         for job in jobs {
+            let Some(teardown) = &self.remote.api().teardown else { break };
             self.current.set(self.scenarios.borrow().iter().position(|it| Some(&*it.name) == job.get("scenario")));
-            if let Err(why) = self.delete(&job).await {
-                let name = job.get("job_id").or(job.get("job_name")).unwrap_or_default();
-                errors.push(format!("The job {name} was not deleted: {why}."));
-            }
+            // A sender that has frozen would otherwise hold up the report by a timeout for each job.
+            let failure = if timeouts < self.remote.sender.instances.len() {
+                let reply = self.call(teardown, &job).await;
+                timeouts += usize::from(reply.failure == Some(Failure::Timeout));
+                self.remote.explain(&reply)
+            } else {
+                Some("the sender has stopped answering".to_owned())
+            };
+            let name = job.get("job_id").or(job.get("job_name")).unwrap_or_default();
+            errors.extend(failure.map(|why| format!("The job {name} was not deleted: {why}.")));
         }
         errors
     }

@@ -7,7 +7,8 @@ use std::{
 
 use loadline_plan::{
     Address,
-    sender::{Sender, SenderFile, Timings},
+    sender::{Inputs, Sender, StackChoice, Timings},
+    stack::Backend,
 };
 use url::Url;
 
@@ -90,6 +91,10 @@ pub struct AuditOptions {
     pub diagnostic: bool,
     pub receiver_address: Option<SocketAddr>,
     pub receiver_public_url: Option<Url>,
+    /// Without a public URL, the name by which the sender knows this machine.
+    pub receiver_host: Option<&'static str>,
+    pub stack: Option<StackChoice>,
+    pub cleanup_environment: bool,
     pub sample_count: u32,
     pub concurrency: Vec<u32>,
     pub timings: Timings,
@@ -108,7 +113,7 @@ pub struct AuditOptions {
 
 impl AuditOptions {
     /// Refuses all that can be refused without a look at the network.
-    pub fn check(&self, file: &SenderFile) -> Result<(), AuditError> {
+    pub(super) fn check(&self, sender: &Sender) -> Result<(), AuditError> {
         let refuse = |why: String| Err(AuditError::Options(why));
         if let Some(scenario) = self.scenarios.iter().find(|it| it.is_disruptive() && !self.allow_disruptive) {
             let name = scenario.name();
@@ -117,13 +122,27 @@ impl AuditOptions {
         if self.min_load_throughput.is_some() && !self.scenarios.contains(&Scenario::Load) {
             return refuse("--min-load-throughput gates the `load` scenario; add it to --scenario".to_owned());
         }
-        let sender = super::compile(file, self)?;
+        let is_compose = self.stack.as_ref().is_some_and(|stack| stack.backend == Backend::Compose);
+        if self.cleanup_environment && !(is_compose && self.allow_disruptive) {
+            let needs = "it needs both --start-compose and --allow-disruptive";
+            return refuse(format!("--cleanup-environment deletes containers and their data, so {needs}"));
+        }
         if self.diagnostic && sender.queries.is_none() {
             return refuse("--diagnostic: the sender file has no `database` queries".to_owned());
         } else if self.diagnostic && self.database_url.is_none() {
             return refuse("--diagnostic reads PostgreSQL; pass --database-url, or use --start-compose".to_owned());
         }
         Ok(())
+    }
+
+    pub(super) fn inputs(&self) -> Inputs<'_> {
+        Inputs {
+            base_urls: &self.base_urls,
+            api_key: self.api_key.as_deref(),
+            secrets: &self.webhook_secrets,
+            timings: &self.timings,
+            environment: &|name| std::env::var(name).ok(),
+        }
     }
 
     pub(super) fn listen_address(&self, sender: &Sender) -> SocketAddr {

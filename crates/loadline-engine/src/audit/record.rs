@@ -19,7 +19,7 @@ const LIMITATIONS: [&str; 6] = [
     "What --diagnostic reads from the database is not visible to the sender's customers.",
 ];
 
-pub(super) fn blank(sender: &Sender, options: &AuditOptions, clock: Clock) -> Audit {
+pub(super) fn blank(sender: &Sender, options: &AuditOptions, run_id: String, clock: Clock) -> Audit {
     let (machine, promises) = (machine(), &sender.promises);
     let list = |items: Vec<String>| items.join(",");
     let scenario = |scenario: &Scenario| ScenarioRecord {
@@ -54,7 +54,7 @@ pub(super) fn blank(sender: &Sender, options: &AuditOptions, clock: Clock) -> Au
     ];
     Audit {
         schema_version: SCHEMA_VERSION,
-        run_id: uuid::Uuid::new_v4().simple().to_string()[..12].to_owned(),
+        run_id,
         sender: sender.name.clone(),
         stand_in: None,
         command: options.command.clone(),

@@ -52,7 +52,9 @@ impl<'a> Session<'a> {
         clock: Clock,
         progress: Progress<'a>,
     ) -> Self {
-        let public_url = options.receiver_public_url.as_ref().map_or(own_url(&receiver), ToString::to_string);
+        let named = options.receiver_host.map(|host| format!("http://{host}:{}", receiver.address().port()));
+        let public_url = options.receiver_public_url.as_ref().map(ToString::to_string).or(named);
+        let public_url = public_url.unwrap_or_else(|| own_url(&receiver));
         Self {
             options,
             run_id: audit.run_id.clone(),
@@ -63,7 +65,7 @@ impl<'a> Session<'a> {
             database,
             progress,
             history: RefCell::default(),
-            observations: RefCell::default(),
+            observations: audit.observations.clone().into(),
             scenarios: audit.scenarios.clone().into(),
             current: Cell::default(),
             cases: RefCell::default(),

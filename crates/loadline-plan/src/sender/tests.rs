@@ -27,6 +27,37 @@ fn a_sender_is_known_by_what_its_operations_use() {
 }
 
 #[test]
+fn a_value_in_the_middle_of_a_path_keeps_both_slashes() {
+    let sender = compile(SenderFile::load("cronlite"), &[], &Timings::default()).unwrap();
+    let trigger = &sender.instances[0].trigger;
+    let mut values = trigger.begin(0, &[], &[("job_id", crate::template::Value::text("a/b"))]).unwrap();
+    let Some(crate::Action::Http(request)) = trigger.operation.steps.first().map(|step| &step.action) else {
+        panic!("the trigger is an HTTP request")
+    };
+    let request = request.render(&mut values).unwrap();
+    assert_eq!(request.url.path(), "/jobs/a%2Fb/trigger");
+    assert_eq!(request.headers["authorization"], "Bearer {{ key");
+}
+
+#[test]
+fn a_compose_stack_has_its_ports_its_prefix_and_either_image() {
+    let lay_out = |image: Option<&str>| {
+        let environment = &|name: &str| image.filter(|_| name == "CRONLITE_IMAGE").map(str::to_owned);
+        let inputs =
+            Inputs { base_urls: &[], api_key: Some("key"), secrets: &[], timings: &Timings::default(), environment };
+        let choice = StackChoice { backend: crate::stack::Backend::Compose, project: None, overrides: None };
+        SenderFile::load("cronlite").unwrap().lay_out(&choice, &inputs, None, "abc").unwrap()
+    };
+    let (own, real) = (lay_out(None), lay_out(Some("cronlite:1")));
+    assert_eq!((own.is_stand_in(), real.is_stand_in()), (true, false));
+    assert_eq!((&*own.plan.project, own.receiver_port), ("cronlite-benchmark-abc", 19090));
+    let ports: Vec<_> = own.plan.services.iter().map(|service| service.address.unwrap().to_string()).collect();
+    assert_eq!(ports, ["127.0.0.1:15432", "127.0.0.1:18080", "127.0.0.1:18081", "127.0.0.1:18082"]);
+    let inside = &own.plan.services[3].env["DATABASE_URL"];
+    assert_eq!(own.database_url, Some(inside.replace("postgres:5432", "127.0.0.1:15432")));
+}
+
+#[test]
 fn only_a_stand_in_or_a_stated_backoff_shortens_the_built_in_policy() {
     let first_wait = |stand_in, backoff| {
         let timings = Timings { fast_test: true, stand_in, backoff, ..Timings::default() };

@@ -27,10 +27,9 @@ const DELIVERY: [Measure; 6] = [
 ];
 
 pub(super) fn of(audit: &Audit, index: &Index) -> Document {
-    let calls = audit.observations.api_latency();
     let calls = |baseline: bool| {
-        let wanted = calls.iter().filter(|(scenario, ..)| (*scenario == "baseline") == baseline);
-        timings::table("Request", wanted.map(|(scenario, name, timing)| (format!("{scenario} / {name}"), timing)))
+        let calls = audit.observations.api_latency(|call| (call.scenario == "baseline") == baseline);
+        timings::table("request_latency_ms", calls.iter().map(|(name, timing)| ((*name).to_owned(), timing)))
     };
     let manual = |measures: &[Measure]| timings::of_cases(audit, measures, false);
     let recurring = timings::of_cases(audit, &[&[Measure::SchedulerLag], &DELIVERY[..]].concat(), true);

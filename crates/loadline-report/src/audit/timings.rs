@@ -2,7 +2,7 @@
 
 use loadline_core::{
     delivery::{Audit, Case, Distribution, Index, Measure, PREFLIGHT, Scripted, Summary},
-    units::{show_count, show_millis},
+    units::{show_count, show_millis, show_number},
 };
 
 use crate::{
@@ -36,22 +36,23 @@ pub(super) fn of_cases(audit: &Audit, measures: &[Measure], recurring: bool) -> 
     measures.iter().map(|measure| table(measure.name(), rows(measure))).collect()
 }
 
+/// The title says that the numbers are milliseconds.
 pub(super) fn table<'a>(title: &str, rows: impl IntoIterator<Item = (String, &'a Distribution)>) -> Block {
     let rows = rows.into_iter().map(|(name, timing)| {
         let tail = |name: &str, value| {
             let is_doubtful = timing.warnings.iter().any(|warning| warning.starts_with(name));
-            Cell::from(show_millis(value) + if is_doubtful { " †" } else { "" })
+            Cell::from(show_number(value) + if is_doubtful { " †" } else { "" })
         };
         let mut row = vec![name.into(), show_count(timing.count).into()];
-        row.extend([timing.min, timing.mean, timing.median].map(|value| show_millis(value).into()));
-        row.push(timing.standard_deviation.map(show_millis).into());
+        row.extend([timing.min, timing.mean, timing.median].map(|value| show_number(value).into()));
+        row.push(timing.standard_deviation.map(show_number).into());
         row.extend([
             tail("p50", timing.p50),
             tail("p90", timing.p90),
             tail("p95", timing.p95),
             tail("p99", timing.p99),
         ]);
-        row.push(show_millis(timing.max).into());
+        row.push(show_number(timing.max).into());
         row
     });
     let names = [title, "Samples", "min", "mean", "median", "std dev", "p50", "p90", "p95", "p99", "max"];

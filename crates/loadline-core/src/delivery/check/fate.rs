@@ -40,7 +40,7 @@ impl Checker<'_> {
             }
             let (code, claim) = match state {
                 Some(State::Delivered) => (Code::MissingCallback, format!("the status is `{says}`")),
-                Some(State::Pending) => (Code::Stuck, format!("the status is still `{says}`")),
+                Some(State::Pending) => (Code::Lost, format!("the status is still `{says}`")),
                 Some(State::Failed) => (Code::Lost, format!("the sender gave it up as `{says}`")),
                 Some(State::Missing) => (Code::Lost, "the sender no longer knows its id".to_owned()),
                 None => (Code::Lost, "the sender accepted it".to_owned()),

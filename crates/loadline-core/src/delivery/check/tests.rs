@@ -104,7 +104,7 @@ impl Story {
     }
 
     #[track_caller]
-    fn is_undecided(self) {
+    fn stays_undecided(self) {
         let judgement = self.judged();
         assert_eq!((judgement.findings.len(), judgement.summaries[0].counts.undecided), (0, 1));
     }
@@ -126,24 +126,24 @@ fn silence_is_named_by_what_the_sender_claims() {
     story().status(State::Failed, 50).raises(&[Lost]);
     story().status(State::Missing, 29_000).raises(&[Lost]);
     story().status(State::Delivered, 50).raises(&[MissingCallback]);
-    story().status(State::Pending, 29_000).raises(&[Stuck]);
+    story().status(State::Pending, 29_000).raises(&[Lost]);
     story().attempt(20, OK).status(State::Pending, 29_000).raises(&[Stuck]);
 }
 
 #[test]
 fn nothing_is_lost_before_it_is_overdue() {
-    story().with(|history| history.watched_until = at(9000)).is_undecided();
-    story().attempt(20, OK).status(State::Pending, 9000).is_undecided();
-    story().attempt(19_000, BUSY).is_undecided();
-    story().fault(5, 100, true).is_undecided();
+    story().with(|history| history.watched_until = at(9000)).stays_undecided();
+    story().attempt(20, OK).status(State::Pending, 9000).stays_undecided();
+    story().attempt(19_000, BUSY).stays_undecided();
+    story().fault(5, 100, true).stays_undecided();
     story().fault(5, 100, false).raises(&[Lost]);
-    story().with(|history| history.strays.add(StrayKind::Oversized, at(20), Some(0))).is_undecided();
+    story().with(|history| history.strays.add(StrayKind::Oversized, at(20), Some(0))).stays_undecided();
 }
 
 #[test]
 fn a_draining_backlog_is_not_a_loss() {
     let behind = |arrived| story().trigger(Some("b"), Outcome::Accepted).callback("b", arrived, arrived, OK);
-    behind(29_000).is_undecided();
+    behind(29_000).stays_undecided();
     behind(15_000).raises(&[Lost]);
 }
 
