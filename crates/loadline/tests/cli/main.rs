@@ -1,5 +1,6 @@
 //! The binary, end to end, against loopback servers whose limits and faults are known.
 
+mod audit;
 mod bad_input;
 mod command;
 mod compose;
