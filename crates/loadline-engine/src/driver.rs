@@ -8,7 +8,7 @@ use loadline_core::{
     record::{Phase, PhaseKind, Report},
     resources::{Incident, Observation},
     stage::{Judged, Stage},
-    tally::Tally,
+    tally::{Counter, Tally},
 };
 use loadline_load::{Failure, Generator};
 use loadline_observe::{Observers, own_cpu_time};
@@ -59,6 +59,7 @@ impl Driver {
         let interval = self.report.settings.interval;
         let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);
         let (mut interval_end, mut has_left, mut abandon_at) = (interval, false, None);
+        let mut is_streaming = false;
         loop {
             let progress = tokio::select! {
                 progress = self.generator.next() => Some(progress),
@@ -78,7 +79,12 @@ impl Driver {
                 sampler.tick(&progress.tick);
                 listener(Event::Tick { elapsed, requests: watch.total().requests, in_flight: progress.tick.in_flight });
                 self.failure = progress.failure.or(self.failure.take());
-                self.warn_early(watch.total(), elapsed, progress.is_last, listener);
+                // A stream succeeds only at its end, so until then its outcomes are no sign of the target's health.
+                is_streaming = watch.total().count(Counter::Events) > 0
+                    || (stage.load.sessions().is_some() && progress.tick.in_flight > 0);
+                if !is_streaming || progress.is_last {
+                    self.warn_early(watch.total(), elapsed, progress.is_last, listener);
+                }
 
                 // The last moments of a stage join the interval before them, rather than make a sliver of their own.
                 let near_end = elapsed.abs_diff(watch.window()) < interval / 2;
@@ -96,7 +102,7 @@ impl Driver {
                     break;
                 }
             }
-            let is_down = start.elapsed() >= DOWN && never_connected(watch.total());
+            let is_down = !is_streaming && start.elapsed() >= DOWN && never_connected(watch.total());
             if !has_left && (self.interrupt.is_cancelled() || watch.should_leave() || is_down) {
                 has_left = true;
                 self.generator.leave();

@@ -105,7 +105,9 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
             text = format!("at least {text}");
         }
         if let Some(phase) = report.stable() {
-            text += &format!(", held for {}", wording::seconds(phase.window_seconds));
+            // Idle sessions take up to half of their stage to open.
+            let lasting = if report.mode == Mode::Idle { "in a stage of" } else { "held for" };
+            text += &format!(", {lasting} {}", wording::seconds(phase.window_seconds));
         }
         if report.safe_capacity > 0.0 {
             text += &format!(" (safe capacity is {} of this)", show_percent(SAFETY_FACTOR));

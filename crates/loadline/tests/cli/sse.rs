@@ -105,7 +105,8 @@ fn holding(most: u64, excess: impl Fn(&Socket) + Send + Sync + 'static) -> Strea
 fn idle_discovery_doubles_and_is_worded_as_sessions() {
     let _cores = alone();
     let server = holding(25, |socket| socket.respond(503, "", ""));
-    let ended = loadline(&format!("discover {} --idle --start-rate 10 --stage-duration 2s", server.url));
+    let ended = loadline(&format!("discover {} --idle --start-rate 10 --stage-duration 4s", server.url));
+    assert!(!ended.stderr.contains("has not answered"), "{}", ended.stderr);
     let report = ended.exits(0).says("Safe capacity: 14 sessions").says("40 sessions").report();
     assert_eq!((&report["mode"], &report["last_stable_rate"]), (&json!("idle"), &json!(20.0)));
     assert_eq!((&report["first_unstable_rate"], &report["limiting_signal"]), (&json!(40.0), &json!("errors")));
