@@ -96,18 +96,18 @@ def serve(words: str, pin: Sequence[str] = ()) -> Iterator[str]:
 
 
 @contextmanager
-def nginx(locations: str, http: str = "", listen: str = "", pin: Sequence[str] = SERVER_CORE) -> Iterator[str]:
+def nginx(locations: str, http: str = "", modules: str = "", pin: Sequence[str] = SERVER_CORE) -> Iterator[str]:
     need("nginx")
     port = free_port()
     with tempfile.TemporaryDirectory() as directory:
         configuration = Path(directory, "nginx.conf")
         configuration.write_text(f"""
-            daemon off; worker_processes 1; worker_rlimit_nofile 19000;
+            {modules} daemon off; worker_processes 1; worker_rlimit_nofile 19000;
             pid {directory}/pid; error_log /dev/null emerg;
             events {{ worker_connections 19000; }}
             http {{
                 access_log off; keepalive_requests 1000000000; {http}
-                server {{ listen 127.0.0.1:{port} backlog=4096 {listen}; {locations} }}
+                server {{ listen 127.0.0.1:{port} backlog=4096; {locations} }}
             }}""")
         with process([*pin, "nginx", "-e", "/dev/null", "-c", str(configuration)], port):
             yield f"http://127.0.0.1:{port}/"

@@ -29,7 +29,7 @@ def speed() -> None:
     table("Requests per CPU-second", "Loadline", "Peer", "Ratio")
     with nginx(HELLO) as url:
         compare("closed loop", "wrk", [(per_cpu_second(run(url, "max")), peers.wrk(url)[0]) for _ in range(ROUNDS)])
-        rate = int(round(0.8 * peers.wrk(url, seconds=3)[1], -3))
+        rate = int(round(0.9 * peers.wrk(url, seconds=3)[1], -3))
         ours, oha, k6 = [], [], []
         for _ in range(ROUNDS):
             ours.append(per_cpu_second(run(url, rate)))

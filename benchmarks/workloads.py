@@ -1,12 +1,15 @@
 """Plans, data files, MCP and idle sessions."""
 
+import json
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 import peers
-from harness import GENERATOR_CORE, LOADLINE, ROOT, SERVER_CORE, loadline, measure, nginx, row, serve, table
+from harness import GENERATOR_CORE, LOADLINE, ROOT, SERVER_CORE, Json, loadline, measure, nginx, row, serve, table
 from speed import ROUNDS, compare, per_cpu_second, run
 
 ORDER = """location / { default_type application/json; return 200 '{"success":true,"id":12345,"items":[1,2,3]}'; }"""
@@ -59,17 +62,45 @@ def templates() -> None:
         row(size, f"{median(probe.seconds for probe in probes):.2f} s", f"{added:.1f} MiB")
 
 
+@contextmanager
+def instant_mcp_server() -> Iterator[str]:
+    """nginx, giving every request one result that suits them all, under its id: as an event in a session, else as JSON."""
+    tools = [{"name": "web_search", "inputSchema": {"type": "object"}}]
+    result: Json = {"content": [{"type": "text", "text": "a hit " * 50}], "tools": tools, "capabilities": {"tools": {}}}
+    result |= {"protocolVersion": "2025-11-25", "serverInfo": {"name": "nginx", "version": "1"}}
+    result |= {"supportedVersions": ["2026-07-28"], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    reply = f'{{"jsonrpc":"2.0","id":$id,"result":{json.dumps(result)}}}'
+    locations = f"""
+        location / {{
+            if ($request_method != POST) {{ return 405; }}
+            if ($http_mcp_protocol_version != 2026-07-28) {{ rewrite ^ /session last; }}
+            default_type application/json; echo_read_request_body; echo '{reply}';
+        }}
+        location /session {{
+            default_type text/event-stream; add_header mcp-session-id one;
+            echo_read_request_body; echo 'event: message\\ndata: {reply}\\n';
+        }}"""
+    ids = """map $request_body $id { '~"id":([0-9]+)' $1; default null; }"""
+    with nginx(locations, ids, "load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;") as url:
+        yield url
+
+
 def mcp() -> None:
     if not SDK_PYTHON.exists():
         sys.exit("this benchmark needs the Python SDK; run .ci/python")
     table("MCP tool calls per CPU-second", "Loadline", "Peer", "Ratio")
-    with serve("fixture", SERVER_CORE) as fixture, serve(f"gateway --fixture {fixture}", SERVER_CORE) as gateway:
-        call = [f"{gateway}mcp/http", "max", "--mcp-tool", "web_search", "--mcp-args", '{"query":"x"}']
-        client = [*GENERATOR_CORE, str(SDK_PYTHON), str(Path(__file__).with_name("sdk_client.py")), call[0]]
-        sdk = [float(measure(client).stdout) for _ in range(ROUNDS)]
-        for revision in ("2026-07-28", "2025-11-25"):
-            ours = [per_cpu_second(run(*call, "--mcp-protocol-version", revision)) for _ in range(ROUNDS)]
-            compare(f"Streamable HTTP, {revision}", "Python SDK", list(zip(ours, sdk, strict=True)))
+    with (
+        instant_mcp_server() as instant,
+        serve("fixture", SERVER_CORE) as fixture,
+        serve(f"gateway --fixture {fixture}", SERVER_CORE) as gateway,
+    ):
+        for name, url in (("nginx", instant), ("rmcp", f"{gateway}mcp/http")):
+            call = ["--mcp-tool", "web_search", "--mcp-args", '{"query":"x"}', "--mcp-protocol-version"]
+            client = [*GENERATOR_CORE, str(SDK_PYTHON), str(Path(__file__).with_name("sdk_client.py")), url]
+            sdk = [float(measure(client).stdout) for _ in range(ROUNDS)]
+            for revision in ("2026-07-28", "2025-11-25"):
+                ours = [per_cpu_second(run(url, "max", *call, revision, seconds=5)) for _ in range(ROUNDS)]
+                compare(f"{name}, {revision}", "Python SDK", list(zip(ours, sdk, strict=True)))
 
 
 def endurance() -> None:

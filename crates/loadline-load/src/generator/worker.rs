@@ -31,7 +31,7 @@ use crate::{
 /// A slot that is reached later than this is missed: sending it would only make a burst.
 const TOO_LATE: Duration = Duration::from_millis(100);
 /// At high rates, slots this close together share a wake-up. A wake-up costs as much as a request.
-const COALESCE: Duration = Duration::from_micros(150);
+const COALESCE: Duration = Duration::from_micros(200);
 /// When catching up, replies are read after this many slots, so that their connections serve the next ones.
 const BATCH: u32 = 32;
 
