@@ -62,17 +62,24 @@ impl Delivery<'_> {
         let trigger = execution.trigger.as_ref().filter(|trigger| trigger.outcome == Outcome::Accepted);
         let (sent, answered) = trigger.map(|trigger| (trigger.started_at, trigger.ended_at)).unzip();
         let intended = times.scheduled_at.filter(|_| execution.trigger.is_none());
-        let claimed = execution.stored.as_ref().and_then(|stored| stored.claimed_at);
         let dispatched = execution.stored.as_ref().and_then(|stored| stored.attempts.first()?.started_at);
         let arrived = self.callbacks.first().map(|callback| callback.arrived_at);
+        let claimed = execution.stored.as_ref().and_then(|stored| stored.claimed_at);
+        // A retry or a requeue may claim it again, which overwrites the time that the first wait ended.
+        let finished = execution.stored.as_ref().and_then(|stored| stored.attempts.first()?.finished_at);
+        let first_attempt = arrived.filter(|_| self.callbacks.len() > 1).into_iter().chain(finished).min();
+        let (claimed, unclaimed) = match claimed.zip(first_attempt) {
+            Some((claimed, first_attempt)) if claimed > first_attempt => (None, "a later claim overwrote the first"),
+            _ => (claimed, NO_DATABASE),
+        };
         let polled = execution.status.as_ref().filter(|status| status.polled && status.state.is_terminal());
         let terminal = polled.map(|status| status.seen_at);
         let last_end = self.callbacks.iter().filter_map(|it| it.ended_at).filter(|end| Some(*end) <= terminal).max();
         [
             (Measure::ApiTriggerLatency, between(sent, answered, DirectlyObserved, "no accepted trigger")),
             (Measure::SchedulerLag, between(intended, times.created_at, Derived, "no scheduled fire")),
-            (Measure::QueueWait, between(times.created_at, claimed, DatabaseObserved, NO_DATABASE)),
-            (Measure::ClaimToDispatch, between(claimed, dispatched, DatabaseObserved, NO_DATABASE)),
+            (Measure::QueueWait, between(times.created_at, claimed, DatabaseObserved, unclaimed)),
+            (Measure::ClaimToDispatch, between(claimed, dispatched, DatabaseObserved, unclaimed)),
             (Measure::TerminalPersistenceLag, between(last_end, terminal, Derived, "not polled to a terminal status")),
             (Measure::EndToEndDelivery, between(sent.or(intended), arrived, Derived, "no callback, or no known start")),
         ]

@@ -278,6 +278,9 @@ fn formulas_give_the_stated_differences_and_leave_out_warm_ups() {
         history.executions[0].stored = Some(Stored { claimed_at: Some(at(15)), attempts, ..Stored::default() }.into());
         history.executions[1].warmup = true;
     });
+    let mut reclaimed = Story(story.0.clone());
+    reclaimed.0.executions[0].stored.as_mut().unwrap().claimed_at = Some(at(2025));
+    assert!(!reclaimed.judged().summaries[0].timings.contains_key(&Measure::QueueWait));
     let summary = story.judged().summaries.remove(0);
     let means: Vec<_> = summary.timings.iter().map(|(measure, timing)| (measure.name(), timing.mean)).collect();
     let expected = [
