@@ -48,6 +48,8 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
     invalid.extend(report.incidents.iter().map(ToString::to_string));
     invalid.extend(unstable.as_ref().filter(|_| !capped).and_then(explain));
     invalid.extend(finding.inconclusive.clone());
+    let missed_faults = report.faults.iter().filter(|fault| !fault.landed);
+    invalid.extend(missed_faults.map(|fault| format!("the fault on {} did not take effect", fault.service)));
 
     let restart =
         report.phases.iter().flat_map(|phase| &phase.breaches).find(|breach| breach.signal == Signal::Restart);

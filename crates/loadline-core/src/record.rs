@@ -126,7 +126,9 @@ pub struct Report {
     /// What changed over a soak.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drift: Option<Drift>,
-    /// How the target came back from a spike.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<FaultRecord>,
+    /// How the target came back from a spike, or from its last fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
     /// Components that were built-in stand-ins rather than the real thing.
@@ -353,6 +355,27 @@ pub struct Phase {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
     pub operations: Vec<OperationTally>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultKind {
+    Kill,
+    Stop,
+    Pause,
+    Restart,
+}
+
+/// Something that the run did to a service of its own stack.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FaultRecord {
+    pub kind: FaultKind,
+    pub service: String,
+    /// Whether it was seen to take effect.
+    pub landed: bool,
+    pub began_at: Timestamp,
+    /// When the service was ready again, if it was.
+    pub ended_at: Option<Timestamp>,
 }
 
 /// How a target under steady load came back from an upset.

@@ -17,6 +17,8 @@ pub struct Stage {
     pub pause: Duration,
     pub judging: Judging,
     pub burst: Option<Burst>,
+    /// From when to time the target's recovery: the end of a burst, or the last fault.
+    pub upset: Option<Duration>,
 }
 
 /// A higher rate that a stage opens with. Its own rate follows with no gap, so the target must recover under load.
@@ -38,7 +40,7 @@ pub enum Judging {
 
 impl Stage {
     pub fn new(kind: PhaseKind, load: Load, duration: Duration, judging: Judging) -> Self {
-        Self { kind, load, duration, pause: Duration::ZERO, judging, burst: None }
+        Self { kind, load, duration, pause: Duration::ZERO, judging, burst: None, upset: None }
     }
 }
 

@@ -9,7 +9,7 @@ use loadline_core::{
     stage::{Burst, Judging, Stage},
     units::Rate,
 };
-use loadline_plan::{Pacing, Scenario};
+use loadline_plan::{Pacing, Plan, Scenario};
 
 use crate::{Options, OptionsError, Pace};
 
@@ -32,7 +32,8 @@ pub enum Route {
 }
 
 impl Course {
-    pub fn plot(scenario: &Scenario, options: &Options, connection_cap: Option<u32>) -> Result<Self, OptionsError> {
+    pub fn plot(plan: &Plan, scenario: &Scenario, options: &Options) -> Result<Self, OptionsError> {
+        let connection_cap = plan.connections.cap;
         if options.spike_rate.is_some() && options.profile != Profile::Spike {
             return Err(OptionsError::SpikeRate);
         }
@@ -48,6 +49,9 @@ impl Course {
             for (_, stage) in stages {
                 stage.load = Load::Idle { sessions: stage.load.level().map_or(1, |count| count.get() as u64) };
             }
+        }
+        if let Some(last) = scenario.faults.iter().map(|fault| fault.at).max() {
+            admit_faults(plan, options, &mut route, last).map_err(OptionsError::Faults)?;
         }
         Ok(Self { route, cooldown: pacing.cooldown.unwrap_or(usual_cooldown) })
     }
@@ -166,7 +170,30 @@ fn spike(load: Load, peak: Option<Rate>, duration: Duration) -> Result<Vec<Stage
     let watched = duration + (12 * duration).max(3 * calm).max(Duration::from_secs(10));
     Ok(vec![
         Stage::new(PhaseKind::Stage, load, calm, Judging::Totals),
-        Stage { burst: Some(Burst { rate, duration }), ..Stage::new(PhaseKind::Spike, load, watched, Judging::Totals) },
+        Stage {
+            burst: Some(Burst { rate, duration }),
+            upset: Some(duration),
+            ..Stage::new(PhaseKind::Spike, load, watched, Judging::Totals)
+        },
         Stage::new(PhaseKind::Recovery, load, calm, Judging::Totals),
     ])
+}
+
+/// Has the measured stage time the recovery from the `last` fault, or says what stands in the way.
+fn admit_faults(plan: &Plan, options: &Options, route: &mut Route, last: Duration) -> Result<(), &'static str> {
+    if !options.allow_disruptive {
+        return Err("pass --allow-disruptive to let Loadline break the services that it starts");
+    }
+    if !plan.stack.as_ref().is_some_and(|stack| stack.is_managed()) {
+        return Err("Loadline only breaks services that it started, so use --stack process or --stack compose");
+    }
+    let stage = match (options.profile, route) {
+        (Profile::Smoke | Profile::Fixed, Route::Fixed(stages)) => stages.last_mut().map(|(_, stage)| stage),
+        _ => None,
+    };
+    let stage = stage.filter(|stage| matches!(stage.load, Load::Open(_))).ok_or("run it at a fixed --rate N")?;
+    stage.upset = Some(last);
+    (stage.duration >= last + Duration::from_secs(4))
+        .then_some(())
+        .ok_or("let --duration run at least 4 s past the last")
 }

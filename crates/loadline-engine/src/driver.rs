@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use loadline_core::{
     judge::{Baseline, Sampler, Watch},
     record::{Phase, PhaseKind, Report},
-    resources::{Incident, Observation},
+    resources::{Incident, IncidentKind, Observation},
     stage::{Judged, Stage},
     tally::{Counter, Tally},
 };
@@ -35,6 +35,8 @@ pub struct Driver {
     /// One of the latest failures.
     pub failure: Option<Failure>,
     pub has_warned: bool,
+    /// Services that the run breaks on purpose, so that what befalls them voids nothing.
+    pub faulted: Vec<String>,
 }
 
 impl Driver {
@@ -49,7 +51,8 @@ impl Driver {
             self.interrupt.run_until_cancelled(sleep(stage.pause)).await;
         }
         let mut watch = Watch::new(stage, &self.report.rules, self.baseline.as_ref());
-        let incidents = self.observers.begin_stage().await;
+        let mut incidents = self.observers.begin_stage().await;
+        self.drop_intended(&mut incidents);
         watch.incidents(&incidents);
         self.note(incidents, listener);
 
@@ -143,10 +146,19 @@ impl Driver {
     }
 
     async fn observe(&mut self, listener: Listener<'_>) -> Observation {
-        let observation = self.observers.observe().await;
+        let mut observation = self.observers.observe().await;
+        self.drop_intended(&mut observation.incidents);
         listener(Event::Observed(&observation.components));
         self.note(observation.incidents.clone(), listener);
         observation
+    }
+
+    fn drop_intended(&self, incidents: &mut Vec<Incident>) {
+        // An observer's name ends with its component's.
+        let is_intended = |incident: &Incident| {
+            self.faulted.iter().any(|service| incident.subject.rsplit(' ').next() == Some(service))
+        };
+        incidents.retain(|incident| incident.kind == IncidentKind::OomKill || !is_intended(incident));
     }
 
     fn note(&mut self, incidents: Vec<Incident>, listener: Listener<'_>) {

@@ -4,6 +4,7 @@ pub mod audit;
 mod course;
 mod driver;
 mod event;
+mod faults;
 mod options;
 mod run;
 mod skipping;

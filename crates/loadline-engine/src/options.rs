@@ -42,6 +42,7 @@ pub struct Options {
     pub pid: Option<u32>,
     pub instance_label: Option<String>,
     pub comparable: bool,
+    pub allow_disruptive: bool,
     pub git_revision: Option<String>,
     /// The right to the plan's Compose project, for a caller that already holds it.
     pub claim: Option<loadline_stack::Claim>,
@@ -63,6 +64,8 @@ pub enum OptionsError {
     OnlyInDiscovery(&'static str),
     #[error("--spike-rate needs --profile spike, and a --rate N below it")]
     SpikeRate,
+    #[error("this scenario has faults; {0}")]
+    Faults(&'static str),
     #[error("--duration and --stage-duration both set the length of this run; keep one")]
     TwoDurations,
     #[error("--start-rate is above --max-rate; lower the first or raise the second")]

@@ -2,6 +2,7 @@
 
 use std::{num::NonZero, sync::Arc, thread, time::Duration};
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude, fixed_finding},
@@ -28,7 +29,7 @@ use crate::{
     Event, Listener, Options, OptionsError,
     course::{Course, Route},
     driver::Driver,
-    skipping, watching,
+    faults, skipping, watching,
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -87,7 +88,7 @@ pub struct Finished {
 impl Run {
     /// Refuses what [`Self::prepare`] would, so that of several scenarios none begins unless all can.
     pub async fn check(plan: &Plan, scenario: &Scenario, options: &Options) -> Result<(), SetupError> {
-        Course::plot(scenario, options, plan.connections.cap)?;
+        Course::plot(plan, scenario, options)?;
         let network = Network::new(plan.connections.clone(), Reach::Private);
         for url in scenario.urls() {
             network.vet(&url).await?;
@@ -103,7 +104,7 @@ impl Run {
         options: &Options,
         interrupt: CancellationToken,
     ) -> Result<Self, SetupError> {
-        let mut course = Course::plot(scenario, options, plan.connections.cap)?;
+        let mut course = Course::plot(plan, scenario, options)?;
         let network = Arc::new(Network::new(plan.connections.clone(), Reach::Private));
         let mut origins = Vec::new();
         for url in scenario.urls() {
@@ -171,6 +172,7 @@ impl Run {
             cpu: Duration::ZERO,
             failure: None,
             has_warned: false,
+            faulted: scenario.faults.iter().map(|fault| fault.service.clone()).collect(),
         };
         Ok(Self { course, network, driver, scenario: scenario.clone(), settings, stack })
     }
@@ -221,7 +223,15 @@ impl Run {
 
     async fn fixed_stage(&mut self, name: &str, stage: &Stage, listener: Listener<'_>) {
         if !self.driver.must_stop() {
-            self.driver.stage(name, stage, listener).await;
+            let over = self.driver.interrupt.child_token();
+            let load = async {
+                self.driver.stage(name, stage, listener).await;
+                over.cancel();
+            };
+            let stack = self.stack.as_ref().filter(|_| stage.kind.is_measured());
+            let faults = OptionFuture::from(stack.map(|stack| faults::inflict(stack, &self.scenario.faults, &over)));
+            let ((), faults) = tokio::join!(load, faults);
+            self.driver.report.faults.extend(faults.into_iter().flatten());
             self.checkpoint(&fixed_finding(&self.driver.report.phases), listener);
         }
     }

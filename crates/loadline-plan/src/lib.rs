@@ -31,7 +31,7 @@ pub use address::{Address, authority, basic_auth};
 pub use check::{Check, Statuses};
 pub use data::DataSpec;
 pub use error::PlanError;
-pub use file::{MatrixDefaults, PlanFile};
+pub use file::{MatrixDefaults, PlanFile, PlannedFault};
 pub use flags::RequestFlags;
 pub use json_path::JsonPath;
 pub use mix::Mix;

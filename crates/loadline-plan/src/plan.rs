@@ -6,7 +6,7 @@ use loadline_core::{record::Profile, rules::Rules, schedule::Arrivals, units::Ra
 use url::Url;
 
 use crate::{
-    Action, Connections, MatrixDefaults, Mix, Operation, PlanError, PlanFile, RequestFlags, Step,
+    Action, Connections, MatrixDefaults, Mix, Operation, PlanError, PlanFile, PlannedFault, RequestFlags, Step,
     address::authority,
     http::RequestTemplate,
     observing::Observing,
@@ -54,6 +54,7 @@ pub struct Scenario {
     pub mix: Mix,
     /// A sweep's stages, in order. `operations` and `mix` are then the whole mix with the first values, for a warm-up.
     pub variants: Vec<Variant>,
+    pub faults: Vec<PlannedFault>,
     pub rules: Rules,
     /// Whether the result may be used to size a deployment.
     pub sizing: bool,
@@ -178,6 +179,7 @@ impl Scenario {
             operations: vec![operation],
             mix: Mix::single(),
             variants: Vec::new(),
+            faults: Vec::new(),
             rules: Rules::default(),
             sizing: true,
             idle: false,

@@ -1,14 +1,15 @@
-//! The answer's rows on what happened over time: a soak's drift and the recovery from a spike.
+//! The answer's rows on what happened over time: a soak's drift and the recovery from a spike or a fault.
 
+use jiff::Timestamp;
 use loadline_core::{
     drift::{Drift, MemoryDrift},
-    record::{Phase, Recovery, Report},
+    record::{FaultRecord, Phase, Recovery, Report},
     units::{show_bytes, show_millis},
 };
 
 use crate::{
     Answer,
-    wording::{rate, seconds},
+    wording::{name_of, rate, seconds},
 };
 
 pub(crate) fn rows(answer: &mut Answer, report: &Report) {
@@ -16,7 +17,11 @@ pub(crate) fn rows(answer: &mut Answer, report: &Report) {
         drift_rows(answer, drift, report.measured_phases().last());
     }
     for (phase, recovery) in report.phases.iter().filter_map(|phase| Some((phase, phase.recovery?))) {
-        recovery_rows(answer, phase, recovery);
+        if report.faults.is_empty() {
+            spike_rows(answer, phase, recovery);
+        } else {
+            fault_rows(answer, &report.faults, phase, recovery);
+        }
     }
 }
 
@@ -58,18 +63,30 @@ fn growth(memory: &MemoryDrift, limit: Option<u64>) -> String {
     format!("a leak of {figures}{end}")
 }
 
-fn recovery_rows(answer: &mut Answer, phase: &Phase, recovery: Recovery) {
+fn fault_rows(answer: &mut Answer, faults: &[FaultRecord], phase: &Phase, recovery: Recovery) {
+    let since = |at: Timestamp| seconds(at.duration_since(phase.started_at).as_secs_f64());
+    for fault in faults {
+        let end = fault.ended_at.map_or("not back by the end".to_owned(), |at| format!("back at {}", since(at)));
+        answer.row("Fault", &format!("{} {} at {}, {end}", name_of(fault.kind), fault.service, since(fault.began_at)));
+    }
+    time_row(answer, recovery, "none needed: no rule was broken", "after the last fault began");
+}
+
+fn spike_rows(answer: &mut Answer, phase: &Phase, recovery: Recovery) {
     let peak = phase.target_rate.map(|peak| rate(peak.get())).unwrap_or_default();
     let length = seconds(phase.window_seconds - recovery.watched_seconds);
     let worst =
         phase.latency.max_ms.map(|millis| format!(", slowest reply {}", show_millis(millis))).unwrap_or_default();
     answer.row("Spike", &format!("{peak} for {length}: {} failed{worst}", phase.requests.failed));
+    let untouched = "none needed: the spike broke no rule; raise --spike-rate to overload it";
+    time_row(answer, recovery, untouched, "after the spike ended, at the safe rate");
+}
+
+fn time_row(answer: &mut Answer, recovery: Recovery, untouched: &str, since: &str) {
     let time = match recovery.seconds {
         None => format!("never, in the {} that it was watched", seconds(recovery.watched_seconds)),
-        Some(_) if !recovery.was_upset => {
-            "none needed: the spike broke no rule; raise --spike-rate to overload it".to_owned()
-        }
-        Some(time) => format!("{} after the spike ended, at the safe rate", seconds(time)),
+        Some(_) if !recovery.was_upset => untouched.to_owned(),
+        Some(time) => format!("{} {since}", seconds(time)),
     };
     answer.row("Time to recover", &time);
 }

@@ -79,6 +79,9 @@ pub struct LoadArgs {
     /// Load threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     threads: Option<u32>,
+    /// Let a scenario's faults break the services that Loadline starts
+    #[arg(long)]
+    allow_disruptive: bool,
     /// Observe this process and its children [default: the one that listens on a loopback URL]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pid: Option<u32>,
@@ -160,6 +163,7 @@ impl LoadArgs {
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
             threads: self.threads,
             pid: self.pid,
+            allow_disruptive: self.allow_disruptive,
             instance_label: output.instance_label.clone(),
             comparable: output.comparable,
             ..usual_options()

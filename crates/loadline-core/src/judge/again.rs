@@ -29,7 +29,7 @@ pub enum Unjudgeable {
     NotOriginal,
     #[error("a closed loop is judged on errors alone; give only errors=, or run again at a fixed --rate")]
     ClosedLoop,
-    #[error("a spike's recovery was timed against its own objective; run it again with this --slo")]
+    #[error("its recovery was timed against its own objective; run it again with this --slo")]
     Spike,
 }
 
@@ -40,7 +40,7 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
         return Err(Unjudgeable::Invalid);
     } else if original.phases.iter().all(|phase| phase.operations.is_empty()) {
         return Err(Unjudgeable::NoHistograms);
-    } else if original.profile == Profile::Spike {
+    } else if original.recovery.is_some() {
         return Err(Unjudgeable::Spike);
     } else if original.mode == Mode::Closed && !slo.latency.is_empty() {
         return Err(Unjudgeable::ClosedLoop);

@@ -6,7 +6,7 @@ use super::{Baseline, traffic_breaches};
 use crate::{
     record::Recovery,
     rules::Rules,
-    tally::{self, OperationTally, Tick, merge_operations},
+    tally::{self, OperationTally, Tally, Tick, merge_operations},
     units::Rate,
 };
 
@@ -19,6 +19,9 @@ const HOLD: Duration = Duration::from_secs(3);
 pub(super) struct RecoveryClock {
     /// The time counts from here.
     upset: Duration,
+    /// What ended before the upset. It stands in for a baseline when the run has none.
+    before: Tally,
+    own_baseline: Option<Baseline>,
     pool: Vec<OperationTally>,
     pooled_since: Duration,
     /// The end of the latest pool that broke a rule.
@@ -31,6 +34,12 @@ impl RecoveryClock {
     }
 
     pub fn tick(&mut self, tick: &Tick, rate: Rate, rules: &Rules, baseline: Option<&Baseline>) {
+        if baseline.is_none() && tick.elapsed <= self.upset {
+            self.before.merge(&tally::total(&tick.operations));
+        } else if baseline.is_none() && self.own_baseline.is_none() {
+            self.own_baseline = Baseline::new(self.before.clone());
+        }
+        let baseline = baseline.or(self.own_baseline.as_ref());
         merge_operations(&mut self.pool, &tick.operations);
         // Requests that hang end nothing, so they show only as a backlog.
         let usual = rules.latency.iter().map(|slo| slo.limit).chain(baseline.map(|baseline| 2 * baseline.p95())).max();

@@ -69,7 +69,7 @@ impl Watch {
             metrics: BTreeMap::new(),
             backlog: Backlog::default(),
             saturation: Saturation::default(),
-            recovery: stage.burst.map(|burst| RecoveryClock::new(burst.duration)),
+            recovery: stage.upset.map(RecoveryClock::new),
             window: stage.duration,
             elapsed: Duration::ZERO,
             in_flight: 0,
@@ -139,7 +139,7 @@ impl Watch {
 
     /// Whether the stage has failed, or been spoiled, so that more load would only do harm.
     pub fn should_leave(&self) -> bool {
-        if let Some(recovery) = &self.recovery {
+        if let Some(recovery) = self.recovery.as_ref().filter(|_| self.stage.burst.is_some()) {
             return recovery.has_recovered() || !self.breaches.is_empty();
         }
         let spoiled = |rate| self.total.requests.missed as f64 > MISS_LIMIT.get() * self.planned(rate);
@@ -244,35 +244,30 @@ impl Watch {
 
     fn unrecovered(&self, recovery: Recovery) -> Option<Breach> {
         let signal = if self.total.error_rate() > Some(self.rules.errors) { Signal::Errors } else { Signal::Latency };
-        let detail =
-            format!("the target had not recovered {} after the spike", show_millis(recovery.watched_seconds * 1e3));
+        let detail = format!("the target had not recovered after {}", show_millis(recovery.watched_seconds * 1e3));
         recovery.seconds.is_none().then_some(Breach { signal, detail })
     }
 
     pub fn finish(self, name: &str, started_at: Timestamp) -> Judged {
         let components = self.components.iter().map(|(name, sum)| (name.clone(), sum.stage_usage())).collect();
         let recovery = self.recovery.as_ref().map(|clock| clock.finish(self.window));
-        let mut breaches = match recovery {
-            None => self.total_breaches(&components),
-            // A burst is meant to break the rules. What counts is that the target keeps them again.
-            Some(recovery) => self.unrecovered(recovery).into_iter().collect(),
-        };
+        // A burst is meant to break the rules. What counts is that the target keeps them again.
+        let is_burst = self.stage.burst.is_some();
+        let mut breaches = if is_burst { Vec::new() } else { self.total_breaches(&components) };
+        breaches.extend(recovery.and_then(|recovery| self.unrecovered(recovery)));
         let evidence = self.evidence.as_ref().filter(|_| breaches.is_empty()).unwrap_or(&self.total);
         complete(&mut breaches, &self.breaches, &components);
 
         let generator_limit = match self.stage.judging {
             // A stage that promises an exact count is spoiled by misses, whatever caused them.
             // A burst is meant to bury the target, whose backlog then takes the generator's sockets.
-            _ if recovery.is_some() => {
-                excess_miss(&self.total).filter(|miss| *miss == Miss::Late).map(GeneratorLimit::Missed)
-            }
+            _ if is_burst => excess_miss(&self.total).filter(|miss| *miss == Miss::Late).map(GeneratorLimit::Missed),
             Judging::Totals | Judging::Endurance => excess_miss(&self.total).map(GeneratorLimit::Missed),
             // Held sessions use up descriptors by their number, however well the target is.
             Judging::Intervals => self.stage.load.sessions().and(excess_miss(&self.total)).map(GeneratorLimit::Missed),
         }
         .or_else(|| {
-            generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, &breaches)
-                .filter(|_| recovery.is_none())
+            generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, &breaches).filter(|_| !is_burst)
         });
 
         let window = self.window.max(Duration::from_millis(1));

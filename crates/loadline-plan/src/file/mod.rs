@@ -1,5 +1,6 @@
 //! The plan file: its keys, its JSON Schema, and how it becomes a [`Plan`].
 
+mod fault;
 mod matrix;
 pub(crate) mod operation;
 mod rules;
@@ -10,7 +11,7 @@ use loadline_core::units::parse_positive_duration;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
-pub use self::matrix::MatrixDefaults;
+pub use self::{fault::PlannedFault, matrix::MatrixDefaults};
 use self::{
     matrix::MatrixSpec,
     operation::OperationSpec,

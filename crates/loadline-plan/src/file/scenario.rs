@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::{
     PlanFile, check_label,
+    fault::{self, FaultSpec},
     rules::{RulesSpec, SloSpec},
     settings::{LoadSpec, ProfilesSpec},
 };
@@ -39,6 +40,8 @@ pub struct ScenarioSpec {
     rules: RulesSpec,
     load: LoadSpec,
     profiles: ProfilesSpec,
+    /// What is done to the stack's services under a fixed rate. Such a scenario sizes nothing.
+    faults: Vec<At<FaultSpec>>,
     /// False for a diagnostic scenario, which reports no safe capacity. A sweep never does.
     sizing: Option<At<bool>>,
     /// Hold each operation's last step open to the end of the stage. Every rate is then a count of sessions.
@@ -107,12 +110,17 @@ impl<'a> Compiler<'a> {
             }
             Ok((profile, layered))
         });
+        let services: Vec<_> = self.file.stack.iter().flat_map(|stack| stack.service_names()).collect();
+        if let Some(fault) = spec.faults.first().filter(|_| !variants.is_empty()) {
+            return Err(fault.fault("a sweep cannot have faults; give them a scenario of their own"));
+        }
         Ok(Scenario {
+            faults: spec.faults.iter().map(|it| fault::compile(it, &services, &scope)).collect::<Result<_, _>>()?,
             name: name.value.into(),
             operations,
             mix,
             rules: self.rules(spec, &entries)?,
-            sizing: variants.is_empty() && spec.sizing.is_none_or(|sizing| sizing.value),
+            sizing: variants.is_empty() && spec.faults.is_empty() && spec.sizing.is_none_or(|sizing| sizing.value),
             idle: idle.is_some(),
             variants,
             pacing: pacing(&[&self.file.load, &spec.load])?,

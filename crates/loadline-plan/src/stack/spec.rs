@@ -128,6 +128,10 @@ struct Placed<'s> {
 }
 
 impl StackSpec {
+    pub fn service_names(&self) -> impl Iterator<Item = &str> {
+        self.services.value.keys()
+    }
+
     /// Lays the services out, and lets templates use `targets.NAME`, `services.NAME` and `hosts.NAME` for each.
     pub fn compile(&self, name: &str, deployment: Deployment, scope: &mut Scope) -> Result<StackPlan, Fault> {
         if !(1..=SERVICE_LIMIT).contains(&self.services.value.iter().count()) {

@@ -44,7 +44,11 @@ pub(super) fn blocks(report: &Report) -> Vec<Block> {
     charts.extend(others.iter().flat_map(resources));
 
     let mut blocks: Vec<Block> = charts.into_iter().flatten().map(Block::from).collect();
-    let mut note = "Stages are shaded green if stable, red if not, and amber if the generator limited them.".to_owned();
+    let mut note = match report.faults[..] {
+        [] => "Stages are shaded green if stable, red if not, and amber if the generator limited them.",
+        _ => "The times when a fault was in force are shaded red.",
+    }
+    .to_owned();
     if timeline.buckets.is_thinned() {
         note += " Samples are grouped, and each group shows its lowest and highest value.";
     }
@@ -73,7 +77,14 @@ impl<'a> Timeline<'a> {
             to: since(phase.ended_at),
             tone: outcome(phase).tone,
         });
-        Some(Self { report, buckets: Buckets::new(&placed, BUCKETS), end, bands: bands.collect() })
+        let faults = report.faults.iter().take(BUCKETS);
+        let faults = faults.map(|fault| Band {
+            from: since(fault.began_at),
+            to: fault.ended_at.map_or(end, since),
+            tone: Tone::Bad,
+        });
+        let bands = if report.faults.is_empty() { bands.collect() } else { faults.collect() };
+        Some(Self { report, buckets: Buckets::new(&placed, BUCKETS), end, bands })
     }
 
     fn last(&self, component: &str) -> &'a Usage {

@@ -1,4 +1,4 @@
-//! Soaks and spikes.
+//! Soaks, spikes and faults.
 
 use serde_json::json;
 
@@ -41,4 +41,36 @@ fn a_target_that_never_recovers_fails_its_spike() {
     let words = format!("run {} --profile spike --rate 40 --duration 500ms", server.url);
     let report = loadline(&words).exits(4).says("never recovered").report();
     assert_eq!((&report["recovery"]["seconds"], &report["safe_capacity"]), (&json!(null), &json!(0.0)));
+}
+
+#[test]
+fn a_fault_under_load_shows_its_errors_and_the_time_to_recover() {
+    let _alone = alone();
+    let plan = PlanFile::new(
+        r#"
+stack: {services: {api: {command: [loadline, serve, queue, --listen, "{{ stack.listen }}"]}}}
+operations: {get: {http: "{{ targets.api }}"}}
+slo: {p95: 2s}
+scenarios:
+  crash: {faults: [{kill: api, at: 1s, for: 1s}]}
+"#,
+    );
+    for (flags, remedy) in [
+        ("", "--allow-disruptive"),
+        ("--allow-disruptive --stack none", "services that it started"),
+        ("--allow-disruptive --profile discover", "--rate N"),
+        ("--allow-disruptive --duration 2s", "--duration"),
+    ] {
+        loadline(&format!("run {} {flags}", plan.path)).exits(2).says(remedy);
+    }
+    let report = loadline(&format!("run {} --rate 50 --duration 8s --allow-disruptive", plan.path))
+        .exits(4)
+        .says("kill api")
+        .report();
+    assert!(
+        counts(&report)[2] >= 40 && (0.9..4.0).contains(&number(&report["recovery"]["seconds"])),
+        "{}",
+        report["recovery"]
+    );
+    assert_eq!((&report["faults"][0]["landed"], &report["invalid_reasons"]), (&json!(true), &json!([])));
 }

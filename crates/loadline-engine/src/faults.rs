@@ -1,0 +1,32 @@
+//! Inflicts a scenario's faults on its stack while a stage runs.
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use loadline_core::record::{FaultKind, FaultRecord};
+use loadline_plan::PlannedFault;
+use loadline_stack::{Condition, Fault, Stack};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+/// Times count from this call. Once `over` is cancelled nothing more is begun, and removing the stack ends
+/// what is still in force. A fault whose time never came has no record.
+pub async fn inflict(stack: &Stack, faults: &[PlannedFault], over: &CancellationToken) -> Vec<FaultRecord> {
+    let one = async |planned: &PlannedFault| {
+        over.run_until_cancelled(sleep(planned.at)).await?;
+        let (fault, result) = match planned.kind {
+            FaultKind::Kill => (Fault::Kill, Condition::Ended),
+            FaultKind::Stop | FaultKind::Restart => (Fault::Stop, Condition::Ended),
+            FaultKind::Pause => (Fault::Pause, Condition::Paused),
+        };
+        let (service, began_at) = (&planned.service, Timestamp::now());
+        let is = async |condition| stack.condition(service).await.is_ok_and(|found| found == condition);
+        let landed = is(Condition::Running).await && stack.fault(service, fault).await.is_ok() && is(result).await;
+        let undo = async {
+            sleep(planned.lasts?).await;
+            stack.heal(service).await.ok().map(|()| Timestamp::now())
+        };
+        let ended_at = over.run_until_cancelled(undo).await.flatten();
+        Some(FaultRecord { kind: planned.kind, service: service.clone(), landed, began_at, ended_at })
+    };
+    join_all(faults.iter().map(one)).await.into_iter().flatten().collect()
+}
