@@ -251,13 +251,22 @@ pub struct McpRecord {
     pub sessions: String,
 }
 
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OperationParams {
+    pub operation: String,
+    /// The stage of a sweep that these are for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    pub values: BTreeMap<String, String>,
+}
+
 /// How the run was configured, redacted.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     /// The command that reproduces the run, with paths, queries, bodies and credentials hidden.
     pub command: String,
-    /// Scheme, host and port of each target.
+    /// Host and port of each target, and unless the plan hides URLs its scheme.
     pub origins: Vec<String>,
     /// The addresses that connections were made to.
     pub addresses: Vec<String>,
@@ -269,6 +278,9 @@ pub struct Settings {
     pub co_located: bool,
     /// Operations' weights in the mix.
     pub mix: BTreeMap<String, u32>,
+    /// For each operation, and in a sweep each stage, the parameters that the plan has reports record.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub params: Vec<OperationParams>,
     pub arrivals: Arrivals,
     pub seed: u64,
     pub threads: u32,

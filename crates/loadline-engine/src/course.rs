@@ -16,12 +16,15 @@ use crate::{Options, OptionsError, Pace};
 const SMOKE_RATE: Rate = Rate::clamped(10.0);
 const CLOSED_LOOP_WORKERS: u32 = 64;
 const COOLDOWN: Duration = Duration::from_secs(5);
+const INTERVAL: Duration = Duration::from_secs(1);
 const MIDPOINTS: u32 = 5;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Course {
     pub route: Route,
     pub cooldown: Duration,
+    /// The time between samples.
+    pub interval: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -37,12 +40,12 @@ impl Course {
         if options.spike_rate.is_some() && options.profile != Profile::Spike {
             return Err(OptionsError::SpikeRate);
         }
-        let pacing = scenario.pacing_for(options.profile);
+        let pacing = &fitted(scenario.pacing_for(options.profile), options);
         if scenario.idle {
             check_idle(pacing, options, connection_cap)?;
         }
         let (mut route, usual_cooldown) = match options.profile {
-            Profile::Discover => search_route(scenario, options)?,
+            Profile::Discover => search_route(scenario, pacing, options)?,
             _ => fixed_route(pacing, options, connection_cap)?,
         };
         if let (true, Route::Fixed(stages)) = (scenario.idle, &mut route) {
@@ -53,7 +56,11 @@ impl Course {
         if let Some(last) = scenario.faults.iter().map(|fault| fault.at).max() {
             admit_faults(plan, options, &mut route, last).map_err(OptionsError::Faults)?;
         }
-        Ok(Self { route, cooldown: pacing.cooldown.unwrap_or(usual_cooldown) })
+        Ok(Self {
+            route,
+            cooldown: pacing.cooldown.unwrap_or(usual_cooldown),
+            interval: pacing.interval.unwrap_or(INTERVAL),
+        })
     }
 
     /// The length of its measured stages, unless a search chooses them.
@@ -72,6 +79,27 @@ impl Course {
             Route::Search(_) => None,
         }
     }
+}
+
+/// What a plan chose for stages of its own length, fitted to the length that the user asks for instead.
+fn fitted(pacing: &Pacing, options: &Options) -> Pacing {
+    let mut pacing = pacing.clone();
+    let is_search = options.profile == Profile::Discover;
+    match (options.stage_duration, if is_search { pacing.stage_duration } else { pacing.duration }) {
+        (Some(None), Some(_)) if is_search => {
+            (pacing.start_rate, pacing.warmup, pacing.cooldown, pacing.interval) = Default::default();
+        }
+        (Some(Some(asked)), Some(planned)) if asked < planned => {
+            for time in [&mut pacing.warmup, &mut pacing.cooldown].into_iter().flatten() {
+                *time = time.mul_f64(asked.div_duration_f64(planned));
+            }
+        }
+        _ => {}
+    }
+    if let Some(asked) = options.duration.or(options.stage_duration.flatten()) {
+        pacing.interval = pacing.interval.map(|interval| interval.min(INTERVAL.max(asked / 3)));
+    }
+    pacing
 }
 
 fn check_idle(pacing: &Pacing, options: &Options, connection_cap: Option<u32>) -> Result<(), OptionsError> {
@@ -95,14 +123,13 @@ fn cooldown_after(stage: Duration) -> Duration {
     COOLDOWN.min(stage / 12)
 }
 
-fn search_route(scenario: &Scenario, options: &Options) -> Result<(Route, Duration), OptionsError> {
+fn search_route(scenario: &Scenario, pacing: &Pacing, options: &Options) -> Result<(Route, Duration), OptionsError> {
     if options.pace.is_some() {
         return Err(OptionsError::RateInDiscovery);
     }
     if options.duration.is_some() {
         return Err(OptionsError::DurationInDiscovery);
     }
-    let pacing = scenario.pacing_for(options.profile);
     let ceiling = options.max_rate.or(pacing.max_rate);
     if options.start_rate.zip(ceiling).is_some_and(|(start, ceiling)| start > ceiling) {
         return Err(OptionsError::StartAboveCeiling);

@@ -14,3 +14,4 @@ pub use event::{Event, Listener};
 pub use loadline_observe::machine;
 pub use options::{Options, OptionsError, Pace};
 pub use run::{Finished, Run, SetupError, detect};
+pub use skipping::runnable;

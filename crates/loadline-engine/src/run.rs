@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude, fixed_finding},
     judge::Baseline,
-    record::{GeneratorRecord, Mode, Phase, Report, SCHEMA_VERSION, Settings},
+    record::{GeneratorRecord, Mode, OperationParams, Phase, Report, SCHEMA_VERSION, Settings},
     resources::Role,
     rules::Rules,
     schedule::Load,
@@ -21,7 +21,7 @@ use loadline_load::{
     detect_mcp,
 };
 use loadline_observe::{ObserveError, machine};
-use loadline_plan::{Plan, Scenario};
+use loadline_plan::{Operation, Plan, Scenario, authority};
 use loadline_stack::{Stack, StackError};
 use tokio_util::sync::CancellationToken;
 
@@ -31,8 +31,6 @@ use crate::{
     driver::Driver,
     faults, skipping, watching,
 };
-
-const INTERVAL: Duration = Duration::from_secs(1);
 
 /// No load has been sent when any of these is raised.
 #[derive(Debug, thiserror::Error)]
@@ -112,12 +110,11 @@ impl Run {
         }
 
         let mut stack = None;
-        let (mut scenario, mut notes) = (scenario.clone(), Vec::new());
         if let Some(declared) = plan.stack.as_ref().filter(|stack| stack.is_managed()) {
-            let started = stack.insert(Stack::up(declared, options.claim.clone()).await?);
-            (scenario, notes) = skipping::runnable(plan, &scenario, &network).await.map_err(SetupError::Skipped)?;
-            notes.extend_from_slice(started.notes());
+            stack = Some(Stack::up(declared, options.claim.clone()).await?);
         }
+        let (scenario, mut notes) = skipping::runnable(plan, scenario, &network).await.map_err(SetupError::Skipped)?;
+        notes.extend(stack.iter().flat_map(Stack::notes).cloned());
         let scenario = &scenario;
         detect(scenario, &network, plan.timeout, &interrupt).await?;
         let started: Vec<_> = network.mcp_servers().iter().filter_map(|server| server.pid()).collect();
@@ -135,8 +132,10 @@ impl Run {
         };
         let generator = Generator::start(Arc::new(scenario.clone()), network.clone(), &settings).await?;
 
-        let co_located =
-            stack.is_some() || !started.is_empty() || origins.iter().any(|addresses| watching::is_local(addresses));
+        let co_located = plan.observing.co_located
+            || stack.is_some()
+            || !started.is_empty()
+            || origins.iter().any(|addresses| watching::is_local(addresses));
         let mut report = blank_report(plan, scenario, options, &course, co_located);
         report.notes = [notes, unobserved].concat();
         if let Some(stack) = stack.as_ref().map(Stack::plan) {
@@ -296,19 +295,35 @@ pub async fn detect(
     Ok(())
 }
 
+fn recorded_params(scenario: &Scenario) -> Vec<OperationParams> {
+    let record = |stage: Option<&String>, operation: &Operation| OperationParams {
+        operation: operation.name.clone(),
+        stage: stage.cloned(),
+        values: operation.params.clone(),
+    };
+    let mix = scenario.operations.iter().filter(|_| scenario.variants.is_empty()).map(|it| record(None, it));
+    let swept =
+        scenario.variants.iter().flat_map(|stage| stage.operations.iter().map(|it| record(Some(&stage.name), it)));
+    mix.chain(swept).filter(|params| !params.values.is_empty()).collect()
+}
+
 fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Course, co_located: bool) -> Report {
     let (started_at, machine) = (Timestamp::now(), machine());
     let is_closed = matches!(course.load(), Some(Load::Closed { .. }));
     let names = scenario.operations.iter().map(|operation| operation.name.clone());
+    let origin =
+        |url| if plan.reporting.hides_urls { authority(url).to_owned() } else { url.origin().ascii_serialization() };
+    let urls = scenario.urls();
     let mut settings = Settings {
         command: options.command.clone(),
-        origins: scenario.urls().iter().map(|url| url.origin().ascii_serialization()).collect(),
+        origins: urls.iter().map(origin).collect(),
+        params: recorded_params(scenario),
         co_located,
         mix: names.zip(scenario.mix.weights().iter().copied()).collect(),
         seed: options.seed,
         connections: plan.connections.cap,
         timeout: plan.timeout,
-        interval: scenario.pacing_for(options.profile).interval.unwrap_or(INTERVAL),
+        interval: course.interval,
         rate: course.load().and_then(Load::level),
         ..Settings::default()
     };
@@ -325,7 +340,8 @@ fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Co
         false => (Mode::Open, scenario.rules.clone()),
     };
     Report {
-        schema_version: SCHEMA_VERSION.to_owned(),
+        schema_version: plan.reporting.schema.as_deref().unwrap_or(SCHEMA_VERSION).to_owned(),
+        stand_ins: plan.reporting.stand_ins.clone(),
         loadline_version: env!("CARGO_PKG_VERSION").to_owned(),
         run_id: started_at.as_nanosecond().to_string(),
         suite: plan.name.clone(),
@@ -336,7 +352,7 @@ fn blank_report(plan: &Plan, scenario: &Scenario, options: &Options, course: &Co
         instance_label,
         started_at,
         finished_at: started_at,
-        git_revision: options.git_revision.clone(),
+        git_revision: plan.reporting.revision.clone().or(options.git_revision.clone()),
         detected_cpus: machine.cpus,
         detected_memory_bytes: machine.memory_bytes,
         sizing: scenario.sizing && !is_closed,

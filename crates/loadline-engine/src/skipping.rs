@@ -13,6 +13,10 @@ pub async fn runnable(
 ) -> Result<(Scenario, Vec<String>), String> {
     let (mut scenario, mut notes) = (scenario.clone(), Vec::new());
     let mut skips: Vec<_> = scenario.all_operations().filter_map(|operation| operation.skip.clone()).collect();
+    // Only what was started here, or is known to be a stand-in, is expected to answer a condition.
+    if !plan.stack.as_ref().is_some_and(|stack| stack.is_managed()) && plan.reporting.stand_ins.is_empty() {
+        skips.clear();
+    }
     skips.sort_by(|a, b| a.reason.cmp(&b.reason));
     skips.dedup_by(|a, b| a.reason == b.reason);
     for skip in skips {

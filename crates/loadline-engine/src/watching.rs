@@ -42,7 +42,8 @@ pub async fn start(
             }
         }
     }
-    if plan.observing.node_exporter.is_none() && (pid.is_some() || stack.is_some() || local.len() + started.len() > 0) {
+    let is_here = plan.observing.co_located || pid.is_some() || stack.is_some() || local.len() + started.len() > 0;
+    if plan.observing.node_exporter.is_none() && is_here {
         sources.push(Source::Host);
     }
     sources.push(Source::Process { component: "generator".to_owned(), role: Role::Generator, pid: std::process::id() });

@@ -88,10 +88,14 @@ impl Performer {
             Err(error) => return Outcome::of(operation, Err(error.into()), Duration::ZERO),
         };
         let mut run = Run::new(operation, values, audience, due);
-        match &operation.steps[..] {
+        let outcome = match &operation.steps[..] {
             [step] => self.step(step, due, trace, &mut run).await,
             // Boxed, so that single requests do not carry a flow's state.
             _ => Box::pin(self.flow(due, trace, run)).await,
+        };
+        match outcome.result {
+            Ok(()) if operation.must_fail => Outcome { result: Err(Failure::class("unexpected_success")), ..outcome },
+            _ => outcome,
         }
     }
 
@@ -134,7 +138,8 @@ impl Performer {
             due += asked.elapsed();
         }
         run.due = due;
-        let mut deadline = due + self.timeout + step.action.listening_time().unwrap_or_default();
+        let mut deadline =
+            due + step.timeout.unwrap_or(self.timeout) + step.action.listening_time().unwrap_or_default();
         if let Some(holding) = &*self.holding.borrow() {
             deadline = deadline.min(holding.until);
         }

@@ -24,6 +24,8 @@ pub struct Observing {
     pub node_exporter: Option<Url>,
     /// The Compose project whose services cAdvisor is asked about.
     pub project: Option<String>,
+    /// The target shares this machine, whatever its address says.
+    pub co_located: bool,
     pub components: Vec<Component>,
     pub metrics: Vec<Metric>,
 }
@@ -66,6 +68,8 @@ pub struct ObserveSpec {
     node_exporter: Option<Text>,
     /// The Compose project of the services. By default the stack's.
     project: Option<Text>,
+    /// `true` if the target is on this machine under an address that is not, as from one container to another.
+    co_located: Option<Text>,
     components: Map<At<ComponentSpec>>,
     /// Prometheus metrics, by the names that `rules.metrics` bounds.
     metrics: Map<MetricSpec>,
@@ -150,6 +154,7 @@ impl ObserveSpec {
             collector: scope.setting(&self.collector, url)?,
             node_exporter: scope.setting(&self.node_exporter, url)?,
             project: scope.setting(&self.project, str::parse)?,
+            co_located: scope.setting(&self.co_located, str::parse)?.unwrap_or_default(),
             components: self.components.iter().map(component).collect::<Result<_, _>>()?,
             metrics: self.metrics.iter().map(metric).collect::<Result<_, _>>()?,
         })

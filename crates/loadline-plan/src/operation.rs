@@ -1,6 +1,7 @@
 //! An operation: the steps that one slot runs.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -27,6 +28,10 @@ pub struct Operation {
     pub cookies: bool,
     /// The classes of failure that break no rule.
     pub expected_failures: Vec<String>,
+    /// A run that succeeds counts as a failure.
+    pub must_fail: bool,
+    /// The parameters that its plan has reports record.
+    pub params: BTreeMap<String, String>,
     pub skip: Option<Arc<Skip>>,
     /// Rendered once for each run, as JSON.
     pub(crate) vars: Vec<(Variable, Template)>,
@@ -48,6 +53,8 @@ pub struct Step {
     pub action: Action,
     pub check: Check,
     pub captures: Vec<Capture>,
+    /// In place of the plan's.
+    pub timeout: Option<Duration>,
     /// A pause before the next step, which is left out of latency.
     pub think: Option<Think>,
 }
@@ -103,8 +110,18 @@ impl Operation {
     /// An operation of one step, with the same name, that is the same in every run.
     pub fn single(name: impl Into<String>, action: Action, check: Check) -> Self {
         let name = name.into();
-        let steps = vec![Step { name: name.clone(), action, check, captures: Vec::new(), think: None }];
-        Self { name, steps, cookies: false, expected_failures: Vec::new(), skip: None, vars: Vec::new(), cursor: None }
+        let steps = vec![Step { name: name.clone(), action, check, captures: Vec::new(), timeout: None, think: None }];
+        Self {
+            name,
+            steps,
+            cookies: false,
+            expected_failures: Vec::new(),
+            must_fail: false,
+            params: BTreeMap::new(),
+            skip: None,
+            vars: Vec::new(),
+            cursor: None,
+        }
     }
 
     /// Takes the next row of each data file, and the next number of the sequence.

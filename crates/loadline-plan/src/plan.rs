@@ -1,15 +1,21 @@
 //! A validated plan: everything that a run needs to know before it sends.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use loadline_core::{record::Profile, rules::Rules, schedule::Arrivals, units::Rate};
 use url::Url;
 
 use crate::{
-    Action, Connections, MatrixDefaults, Mix, Operation, PlanError, PlanFile, PlannedFault, RequestFlags, Step,
+    Action, Connections, MatrixDefaults, Mix, Operation, PlanError, PlanFile, PlannedFault, Reporting, RequestFlags,
+    Step,
     address::authority,
     http::RequestTemplate,
     observing::Observing,
+    searchbase,
     stack::{Backend, Deployment, StackPlan},
     template::Environment,
     yaml::{Source, unknown},
@@ -29,6 +35,9 @@ pub struct Plan {
     pub stack: Option<StackPlan>,
     pub observing: Observing,
     pub matrix: MatrixDefaults,
+    pub reporting: Reporting,
+    /// Named lists of scenarios.
+    pub groups: Vec<(String, Vec<String>)>,
 }
 
 /// What a command line changes in how a plan file is read.
@@ -37,6 +46,8 @@ pub struct Loading {
     pub deployment: Deployment,
     /// Values for `env.NAME` that come before the environment's.
     pub variables: Vec<(String, String)>,
+    /// Scenario files that take the place of a built-in suite's own.
+    pub scenario_files: Option<PathBuf>,
 }
 
 impl Loading {
@@ -93,12 +104,16 @@ pub struct Pacing {
 }
 
 impl Plan {
-    /// A plan file if `target` names a file or looks like a plan's name, and otherwise a URL.
+    /// A built-in suite by its name, a plan file if `target` names a file or looks like a plan's name, and otherwise a URL.
     pub fn from_target(target: &str, flags: &RequestFlags, loading: &Loading) -> Result<Self, PlanError> {
-        let plan = match Self::is_file(target) {
-            true => Self::from_file(Path::new(target), flags, loading)?,
-            false => Self::from_url(target, flags)?,
-        };
+        let plan = match (target, loading.scenario_files.as_deref()) {
+            (searchbase::NAME, files) => Self::load(&searchbase::suite(files)?, flags, loading),
+            (_, Some(_)) => Err(PlanError::new(
+                "a directory of scenario files needs a built-in suite; to choose a plan's scenarios, use --scenario",
+            )),
+            _ if Self::is_file(target) => Self::from_file(Path::new(target), flags, loading),
+            _ => Self::from_url(target, flags),
+        }?;
         if plan.stack.is_none() && loading.deployment.backend.is_some_and(|backend| backend != Backend::None) {
             return Err(PlanError::new(
                 "there is no stack to start; give a plan with a `stack` section, or a built-in suite",
@@ -110,7 +125,7 @@ impl Plan {
     pub(crate) fn is_file(target: &str) -> bool {
         let path = Path::new(target);
         let is_yaml = path.extension().is_some_and(|end| end == "yaml" || end == "yml") && !target.contains(':');
-        is_yaml || (path.exists() && !path.is_dir())
+        is_yaml || target == searchbase::NAME || (path.exists() && !path.is_dir())
     }
 
     /// A plan with one operation. Its names go into reports, so they hold neither the path nor the query.
@@ -126,7 +141,7 @@ impl Plan {
         let mut connections = Connections::default();
         flags.configure(&mut connections)?;
         let scenarios = vec![Scenario::single(DEFAULT_SCENARIO, operation)];
-        let (observing, matrix) = Default::default();
+        let (observing, matrix, reporting, groups) = Default::default();
         Ok(Self {
             name,
             connections,
@@ -136,15 +151,20 @@ impl Plan {
             stack: None,
             observing,
             matrix,
+            reporting,
+            groups,
         })
     }
 
-    /// Reads a plan file. The flags that concern connections override it, and the others are refused.
     pub fn from_file(path: &Path, flags: &RequestFlags, loading: &Loading) -> Result<Self, PlanError> {
+        Self::load(&Source::read(path)?, flags, loading)
+    }
+
+    /// The flags that concern connections override it, and the others are refused.
+    fn load(source: &Source, flags: &RequestFlags, loading: &Loading) -> Result<Self, PlanError> {
         flags.refuse_request_flags()?;
-        let source = Source::read(path)?;
         let mut plan =
-            source.parse::<PlanFile>()?.compile(&source, &|name| loading.variable(name), loading.deployment)?;
+            source.parse::<PlanFile>()?.compile(source, &|name| loading.variable(name), loading.deployment)?;
         flags.configure(&mut plan.connections)?;
         Ok(plan)
     }
@@ -153,20 +173,26 @@ impl Plan {
         source.parse::<PlanFile>()?.compile(source, environment, Deployment::default())
     }
 
-    /// The scenarios that `--scenario` asks for: a name, names with commas between, or `all`.
+    /// The scenarios that `--scenario` asks for: names of scenarios or groups with commas between, or `all`.
     pub fn select(&self, names: Option<&str>) -> Result<Vec<&Scenario>, PlanError> {
         let known = || self.scenarios.iter().map(|scenario| scenario.name.as_str());
+        let groups = || self.groups.iter().map(|(name, _)| name.as_str());
         let find = |name: &str| {
-            let found = self.scenarios.iter().find(|scenario| scenario.name == name.trim());
-            found.ok_or_else(|| PlanError::flag("--scenario", unknown("scenario", name, known())))
+            let found = self.scenarios.iter().find(|scenario| scenario.name == name);
+            found.ok_or_else(|| PlanError::flag("--scenario", unknown("scenario", name, known().chain(groups()))))
+        };
+        let expand = |name| match self.groups.iter().find(|(group, _)| group == name) {
+            Some((_, members)) => members.iter().map(String::as_str).collect(),
+            None if name == ALL_SCENARIOS => known().collect(),
+            None => vec![name],
         };
         match names.or(self.default_scenario.as_deref()) {
             None if self.scenarios.len() > 1 => Err(PlanError::new(format!(
                 "the plan has several scenarios; add --scenario with `all` or any of: {}",
                 known().collect::<Vec<_>>().join(", ")
             ))),
-            None | Some(ALL_SCENARIOS) => Ok(self.scenarios.iter().collect()),
-            Some(names) => names.split(',').map(find).collect(),
+            None => Ok(self.scenarios.iter().collect()),
+            Some(names) => names.split(',').map(str::trim).flat_map(expand).map(find).collect(),
         }
     }
 }

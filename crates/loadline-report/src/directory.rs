@@ -8,9 +8,15 @@ use crate::{
     file::{ReportError, create_new_directory, slug, to_json, write_atomically},
     html, markdown, run, samples,
     saved::record_file,
+    searchbase,
 };
 
 pub(crate) const REPORT_FILE: &str = "report.json";
+
+/// `report.json`, in the schema that the report declares.
+pub fn report_json(report: &Report) -> String {
+    searchbase::dress_report(report).map_or_else(|| to_json(report), |dressed| to_json(&dressed))
+}
 
 #[derive(Debug, Clone)]
 pub struct RunDirectory {
@@ -25,7 +31,7 @@ impl RunDirectory {
             report.started_at.strftime("%Y%m%d-%H%M%S"),
             report.started_at.subsec_nanosecond(),
             slug(&report.scenario, 48),
-            report.profile.name(),
+            searchbase::declared_profile(report).name(),
             slug(&report.instance_label, 64),
         );
         Ok(Self { path: create_new_directory(output, &name)? })
@@ -50,7 +56,7 @@ impl RunDirectory {
 
     /// Writes `report.json` alone, from which the other files can be rendered after a crash.
     pub fn checkpoint(&self, report: &Report) -> Result<(), ReportError> {
-        write_atomically(&self.path.join(REPORT_FILE), &to_json(report))
+        write_atomically(&self.path.join(REPORT_FILE), &report_json(report))
     }
 
     pub fn save(&self, report: &Report) -> Result<(), ReportError> {

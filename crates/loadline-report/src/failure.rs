@@ -24,6 +24,7 @@ pub(crate) fn explain(class: &str) -> Option<&'static str> {
         "address_refused" => {
             "the address is not loopback or private; --allow-non-local permits any but a link-local one"
         }
+        "unexpected_success" => "an operation that the plan says must fail did not; see its reply with loadline probe",
         "unfinished" => "the request was still open when its stage ended; the target had fallen behind",
         "not_event_stream" => "the response was not text/event-stream; check the URL, and ask the service to stream",
         "event_too_large" => "an event passed the size limit or never ended; --max-body sets that limit",

@@ -22,9 +22,10 @@ pub mod terminal;
 mod wording;
 
 pub use answer::{Answer, answer};
-pub use directory::RunDirectory;
+pub use directory::{RunDirectory, report_json};
 pub use file::{ReportError, to_json};
 pub use junit::to_junit;
 pub use matrix::MatrixDirectory;
 pub use run::to_html;
 pub use saved::{ReadError, Record, Saved};
+pub use searchbase::matrix_schema;

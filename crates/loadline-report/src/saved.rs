@@ -144,7 +144,10 @@ fn parse_file(file: &Path) -> Result<Record, Problem> {
         searchbase::REPORT_SCHEMA if header.loadline_version.is_none() => {
             Ok(Record::Run(Box::new(searchbase::adopt_report(parse(&text)?).map_err(Problem::Damaged)?)))
         }
-        record::SCHEMA_VERSION | searchbase::REPORT_SCHEMA => Ok(Record::Run(parse(&text)?)),
+        searchbase::REPORT_SCHEMA => {
+            Ok(Record::Run(Box::new(searchbase::restore_report(parse(&text)?).map_err(Problem::Damaged)?)))
+        }
+        record::SCHEMA_VERSION => Ok(Record::Run(parse(&text)?)),
         matrix::SCHEMA_VERSION | searchbase::MATRIX_SCHEMA => {
             let matrix: Box<Matrix> = parse(&text)?;
             let sizes =

@@ -1,12 +1,15 @@
 //! Searchbase's file formats. No other module knows them.
 
+use std::collections::BTreeSet;
+
 use loadline_core::{
-    record::{Latency, Mode, PhaseKind, Profile, Report, Verdict},
+    matrix,
+    record::{Latency, Mode, OperationParams, PhaseKind, Profile, Report, Verdict},
     resources::{Role, UsageSum},
     tally::Requests,
 };
 use serde::de::Error as _;
-use serde_json::{Error, Map, Value};
+use serde_json::{Error, Map, Value, json};
 
 use crate::samples::{Column, cpu_utilization, working_set};
 
@@ -20,6 +23,79 @@ const HOST: &str = "host";
 
 /// The format lists this among its invalid reasons, though such a run measured what it meant to.
 const NON_SIZING: &str = "non-sizing diagnostic scenario";
+
+/// Where a profile that the format lacks is kept.
+const OWN_PROFILE: &str = "loadline_profile";
+const SWEEP: &str = "sweep";
+
+/// The schema of a matrix whose reports have `report_schema`.
+pub fn matrix_schema(report_schema: Option<&str>) -> &'static str {
+    if report_schema == Some(REPORT_SCHEMA) { MATRIX_SCHEMA } else { matrix::SCHEMA_VERSION }
+}
+
+/// The profile as the report's schema knows it. To this format, any short run at a given rate is a smoke test.
+pub(crate) fn declared_profile(report: &Report) -> Profile {
+    match report.profile {
+        Profile::Fixed | Profile::Spike if report.schema_version == REPORT_SCHEMA => Profile::Smoke,
+        profile => profile,
+    }
+}
+
+/// A report that declares the schema, with the fields that the format adds. [`restore_report`] undoes this.
+pub(crate) fn dress_report(report: &Report) -> Option<Value> {
+    let mut saved = (report.schema_version == REPORT_SCHEMA).then(|| json!(report))?;
+    if declared_profile(report) != report.profile {
+        (saved["profile"], saved[OWN_PROFILE]) = (json!(declared_profile(report)), json!(report.profile));
+    }
+    let params = &report.settings.params;
+    let is_sweep = params.iter().any(|it| it.stage.is_some());
+    let describe = |it: &OperationParams| {
+        let (value, weight) = (|name| it.values.get(name), report.settings.mix.get(&it.operation));
+        let js_render = value("js_render").is_some_and(|text| text == "true");
+        let mut operation =
+            json!({"kind": value("kind"), "target": value("target"), "js_render": js_render, "weight": weight});
+        if let Some(payload) = value("payload").filter(|_| !is_sweep) {
+            operation["payload"] = json!(payload);
+        }
+        operation
+    };
+    let operations: Vec<_> = distinct(params.iter(), |it| &it.operation).map(describe).collect();
+    saved["js_render"] = json!(false);
+    match &operations[..] {
+        [only] if !is_sweep => {
+            saved["js_render"] = only["js_render"].clone();
+            if let Some(payload) = only.get("payload").filter(|_| report.mode != Mode::Idle) {
+                saved["payload"] = payload.clone();
+            }
+        }
+        _ => saved["operations"] = json!(operations),
+    }
+    if is_sweep {
+        let payloads = params.iter().filter_map(|it| it.values.get("payload"));
+        saved["payload_classes"] = json!(distinct(payloads, |payload| *payload).collect::<Vec<_>>());
+        if report.mode == Mode::Open {
+            saved["mode"] = json!(SWEEP);
+        }
+    }
+    Some(saved)
+}
+
+/// The first item with each key, in order.
+fn distinct<T, K: Ord>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> impl Iterator<Item = T> {
+    let mut seen = BTreeSet::new();
+    items.filter(move |item| seen.insert(key(item)))
+}
+
+/// A report that Loadline wrote in this format.
+pub(crate) fn restore_report(mut saved: Map<String, Value>) -> Result<Report, Error> {
+    if let Some(profile) = saved.remove(OWN_PROFILE) {
+        saved.insert("profile".to_owned(), profile);
+    }
+    if let Some(mode) = saved.get_mut("mode").filter(|mode| **mode == SWEEP) {
+        *mode = json!(Mode::Open);
+    }
+    serde_json::from_value(saved.into())
+}
 
 /// The format's fixed resource columns, for a report that declares its schema.
 pub(crate) fn sample_columns(report: &Report) -> Option<Vec<Column<'static>>> {

@@ -52,7 +52,6 @@ impl Compose {
                 Some(name) if service.optional && !image::obtain(name).await => {
                     notes.push(format!("`{}` was left out: its image {name} could not be pulled.", service.name));
                 }
-                None if service.uses_own_image() && service.command.is_empty() => {}
                 _ => plan.services.push(service),
             }
         }

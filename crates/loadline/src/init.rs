@@ -1,4 +1,4 @@
-//! `loadline init`: a starter plan from a URL or a pasted curl command.
+//! `loadline init`: a starter plan from a URL, a pasted curl command or a built-in suite.
 
 use std::{
     fs::File,
@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use loadline_plan::Starter;
+use loadline_plan::{Starter, searchbase};
 
 use crate::{
     exit::{Exit, Fatal},
@@ -21,7 +21,7 @@ pub struct InitArgs {
     /// The file to write, or - for standard output. It must not exist yet
     #[arg(long, value_name = "FILE", default_value = "plan.yaml")]
     output: PathBuf,
-    /// A URL with curl's flags, or a whole curl command [default: read one from standard input]
+    /// A URL with curl's flags, a whole curl command, or `searchbase` [default: read one from standard input]
     #[arg(value_name = "URL|CURL COMMAND", trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<String>,
 }
@@ -38,6 +38,7 @@ pub fn init(InitArgs { mut output, mut command }: InitArgs) -> Result<Exit, Fata
     }
     let starter = match &command[..] {
         [] => Starter::from_command(&read_command()?),
+        [suite] if suite == searchbase::NAME => Ok(Starter { text: searchbase::SUITE.to_owned(), secrets: Vec::new() }),
         [dash] if dash == "-" => Starter::from_command(&read_command()?),
         [whole] if whole.split_whitespace().next() == Some("curl") => Starter::from_command(whole),
         words => Starter::from_words(words),

@@ -64,7 +64,7 @@ enum Command {
     Compare(compare::CompareArgs),
     /// Render a saved run again, or judge it under another --slo without new load
     Report(report::ReportArgs),
-    /// Write a starter plan from a URL or a pasted curl command
+    /// Write a starter plan from a URL, a pasted curl command or a built-in suite
     #[command(after_help = "Examples:\n  loadline init http://localhost:8080/orders -d @order.json\n  \
                             pbpaste | loadline init --output shop.yaml")]
     Init(init::InitArgs),

@@ -37,6 +37,9 @@ pub struct MatrixArgs {
     target: Option<String>,
     #[command(flatten)]
     grid: GridArgs,
+    /// For a built-in suite: a directory of scenario files to use in place of its own
+    #[arg(long, value_name = "DIR")]
+    scenario_dir: Option<PathBuf>,
     /// The objective, such as p95=200ms,errors=1%
     #[arg(long, value_name = "LIMITS")]
     slo: Option<Slo>,
@@ -78,7 +81,11 @@ pub async fn matrix(args: MatrixArgs) -> Result<Exit, Fatal> {
     let resumed = args.resume.as_ref().map(|path| path.clone().map_or_else(|| newest(&args.output), Ok)).transpose()?;
     let (directory, saved) = resumed.map(|path| MatrixDirectory::open(&path)).transpose()?.unzip();
     let deployment = Deployment { backend: Some(Backend::Compose), standalone: false };
-    let loading = Loading { deployment, variables: args.grid.variables(saved.as_ref()) };
+    let loading = Loading {
+        deployment,
+        variables: args.grid.variables(saved.as_ref()),
+        scenario_files: args.scenario_dir.clone(),
+    };
     let mut plan = Plan::from_target(args.target.as_deref().unwrap_or_default(), &RequestFlags::default(), &loading)?;
     for (scenario, slo) in plan.scenarios.iter_mut().zip(args.slo.iter().cycle()) {
         scenario.rules = scenario.rules.clone().with_slo(slo);

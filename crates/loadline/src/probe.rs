@@ -43,8 +43,17 @@ pub async fn probe(args: ProbeArgs) -> Result<Exit, Fatal> {
 }
 
 async fn send_each(plan: &Plan, network: &Arc<Network>) -> Result<Exit, Fatal> {
-    let mut exit = Exit::Done;
+    let (mut exit, mut skipped) = (Exit::Done, 0);
     for scenario in &plan.scenarios {
+        let (scenario, notes) = match loadline_engine::runnable(plan, scenario, network).await {
+            Ok(runnable) => runnable,
+            Err(reason) => {
+                output::print(printable(&format!("Skipped {}: {reason}.\n", scenario.name)))?;
+                skipped += 1;
+                continue;
+            }
+        };
+        notes.iter().for_each(output::progress);
         let variants =
             scenario.variants.iter().map(|variant| (format!(" {}", variant.name), scenario.with_variant(variant)));
         let whole = scenario.variants.is_empty().then(|| (String::new(), scenario.clone()));
@@ -62,7 +71,7 @@ async fn send_each(plan: &Plan, network: &Arc<Network>) -> Result<Exit, Fatal> {
             }
         }
     }
-    Ok(exit)
+    Ok(if skipped == plan.scenarios.len() { Exit::Invalid } else { exit })
 }
 
 fn describe(probed: &Probed) -> String {

@@ -249,7 +249,7 @@ impl Saved {
         let place = format!("Report: {}", self.directory.display());
         if json {
             output::progress(place);
-            output::print(loadline_report::to_json(&self.report))
+            output::print(loadline_report::report_json(&self.report))
         } else {
             output::print(format_args!("{}\n{place}\n", output::answer(answer)))
         }

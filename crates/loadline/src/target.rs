@@ -1,6 +1,6 @@
 //! What to send to: the arguments that `probe`, `run` and `discover` share, and the plan that they build.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use loadline_core::units::{parse_bytes, parse_positive_duration};
 use loadline_plan::{
@@ -12,12 +12,15 @@ use crate::exit::Fatal;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct TargetArgs {
-    /// A URL or a plan file
+    /// A URL, a plan file or the built-in suite `searchbase`
     #[arg(required_unless_present = "mcp_command")]
     pub target: Option<String>,
-    /// The plan's scenarios to run: a name, names with commas between, or `all`
+    /// The plan's scenarios to run: names of scenarios or groups with commas between, or `all`
     #[arg(long, value_name = "NAMES")]
     pub scenario: Option<String>,
+    /// For a built-in suite: a directory of scenario files to use in place of its own
+    #[arg(long, value_name = "DIR")]
+    pub scenarios: Option<PathBuf>,
     /// What runs the plan's services [default: the plan's choice]
     #[arg(long, value_name = "BACKEND")]
     pub stack: Option<Backend>,
@@ -39,8 +42,11 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// The plan, with only the scenarios that were asked for.
     pub fn plan(&self) -> Result<Plan, Fatal> {
-        let loading =
-            Loading { deployment: Deployment { backend: self.stack, standalone: false }, ..Loading::default() };
+        let loading = Loading {
+            deployment: Deployment { backend: self.stack, standalone: false },
+            scenario_files: self.scenarios.clone(),
+            ..Loading::default()
+        };
         let mut plan = match self.target.as_deref() {
             Some(target) if !self.streams.are_given() => Plan::from_target(target, &self.request, &loading)?,
             _ if self.stack.is_some_and(|backend| backend != Backend::None) => {

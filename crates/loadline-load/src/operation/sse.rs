@@ -64,7 +64,7 @@ impl Performer {
             let items = step.needs_body().then(Vec::new);
             let mut reading =
                 Reading { count: 0, latest: run.due, items, max_items: self.network.max_body(), log: String::new() };
-            self.follow(events, until, &mut reading, trace, run).await?;
+            self.follow(events, until, step, &mut reading, trace, run).await?;
             body = reading.items.map(|items| [items, b"]".into()].concat()).unwrap_or_default();
         }
         Ok(step.examine(Reply { headers: &headers, body: &body }, &mut run.values)?)
@@ -75,11 +75,12 @@ impl Performer {
         &self,
         mut events: Events,
         until: &Until,
+        step: &Step,
         reading: &mut Reading,
         trace: &Trace,
         run: &mut Run<'_>,
     ) -> Result<(), Failure> {
-        let mut deadline = until.duration.map(|_| run.due + self.timeout);
+        let mut deadline = until.duration.map(|_| run.due + step.timeout.unwrap_or(self.timeout));
         let mut _listening = None;
         loop {
             let next = match deadline {

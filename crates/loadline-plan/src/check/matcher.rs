@@ -30,6 +30,8 @@ pub struct MatcherSpec {
     min: Option<f64>,
     /// The greatest number that it may be.
     max: Option<f64>,
+    /// The class under which reports count a failure of these tests.
+    class: Option<At<String>>,
 }
 
 /// `equals: null` is a test, not the lack of one.
@@ -43,6 +45,7 @@ pub struct Matcher {
     /// What the test must come to.
     wanted: bool,
     complaint: String,
+    pub(super) class: Option<&'static str>,
 }
 
 #[derive(Debug, Clone)]
@@ -63,15 +66,31 @@ pub(super) fn regex(pattern: At<&str>) -> Result<Regex, Fault> {
     })
 }
 
+/// Leaked, so that counting a failure copies no text. A plan's size bounds how much.
+fn own_class(name: &At<String>) -> Result<&'static str, Fault> {
+    let is_plain = name.value.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+    if !is_plain || !name.value.starts_with(char::is_alphabetic) || name.value.len() > 40 {
+        return Err(name.fault("a class is up to 40 lower-case letters, digits and `_`, and begins with a letter"));
+    }
+    if ["total", "missed", "timeout", "unfinished"].contains(&name.value.as_str()) || name.value.starts_with("http_") {
+        return Err(name.fault("reports already give this name a meaning; choose another"));
+    }
+    Ok(name.value.clone().leak())
+}
+
 pub(super) fn compile(
     spec: &At<Short<MatcherSpec>>,
     name: &str,
     subject: &Subject,
     scope: &Scope,
 ) -> Result<Vec<Matcher>, Fault> {
+    let class = match &spec.value {
+        Short::Full(full) => full.class.as_ref().map(own_class).transpose()?,
+        Short::Value(_) => None,
+    };
     let mut matchers = Vec::new();
     let mut add = |test, wanted, complaint: &str| {
-        matchers.push(Matcher { test, wanted, complaint: format!("{name} {complaint}") });
+        matchers.push(Matcher { test, wanted, complaint: format!("{name} {complaint}"), class });
     };
     let equals = |node: At<&Node>| match subject {
         Subject::Json(_) => scope.json(node).map(Test::Equals),
@@ -127,7 +146,7 @@ pub(super) fn compile(
 impl Matcher {
     pub(super) fn containing(text: &str) -> Self {
         let test = Test::Contains(Template::fixed(text.to_owned()));
-        Self { test, wanted: true, complaint: "the body does not contain the expected text".into() }
+        Self { test, wanted: true, complaint: "the body does not contain the expected text".into(), class: None }
     }
 
     pub(super) fn verify(&self, subject: &Subject, reply: Reply, values: &mut Values) -> Result<(), Mismatch<'_>> {
@@ -153,7 +172,7 @@ impl Matcher {
             Subject::Body => "check_body",
             Subject::Json(_) => "check_json",
         };
-        holds.then_some(()).ok_or(Mismatch { class, detail: &self.complaint })
+        holds.then_some(()).ok_or(Mismatch { class: self.class.unwrap_or(class), detail: &self.complaint })
     }
 }
 

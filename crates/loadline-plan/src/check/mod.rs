@@ -128,6 +128,11 @@ impl Check {
         self.status.is_some()
     }
 
+    /// Whether one of its tests counts its failures under this class of the plan's own.
+    pub(crate) fn names_class(&self, class: &str) -> bool {
+        self.rules.iter().any(|(_, matcher)| matcher.class == Some(class))
+    }
+
     pub fn needs_headers(&self) -> bool {
         self.rules.iter().any(|(subject, _)| subject.is_header())
     }

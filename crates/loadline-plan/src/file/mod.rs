@@ -3,21 +3,25 @@
 mod fault;
 mod matrix;
 pub(crate) mod operation;
+mod report;
 mod rules;
 mod scenario;
 pub(crate) mod settings;
+mod switches;
 
 use loadline_core::units::parse_positive_duration;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
-pub use self::{fault::PlannedFault, matrix::MatrixDefaults};
+pub use self::{fault::PlannedFault, matrix::MatrixDefaults, report::Reporting};
 use self::{
     matrix::MatrixSpec,
     operation::OperationSpec,
+    report::ReportSpec,
     rules::{RulesSpec, SloSpec},
     scenario::{Compiler, ScenarioSpec},
     settings::{ConnectionsSpec, LoadSpec, ProfilesSpec},
+    switches::{SwitchSpec, add_switches},
 };
 use crate::{
     Plan, PlanError,
@@ -37,6 +41,11 @@ use crate::{
 pub struct PlanFile {
     /// The plan's name in reports. By default the file's.
     name: Option<At<String>>,
+    #[serde(default)]
+    report: ReportSpec,
+    /// Texts that depend on an environment variable, used as `{{ switches.NAME }}`.
+    #[serde(default)]
+    switches: Map<SwitchSpec>,
     /// Base URLs, used as `{{ targets.NAME }}`.
     #[serde(default)]
     targets: Map<At<Short<TargetSpec>>>,
@@ -55,6 +64,9 @@ pub struct PlanFile {
     /// By default there is one, which runs every operation equally.
     #[serde(default)]
     scenarios: Map<ScenarioSpec>,
+    /// Lists of scenarios, which --scenario runs in order by the list's name. One named `all` replaces the usual `all`.
+    #[serde(default)]
+    groups: Map<Vec<At<String>>>,
     /// The scenario to run when --scenario is not given.
     default_scenario: Option<At<String>>,
     /// How long one request may take. By default 10s.
@@ -90,12 +102,14 @@ impl PlanFile {
     fn plan<'a>(&'a self, mut scope: Scope<'a>, deployment: Deployment) -> Result<Plan, Fault> {
         let stem = scope.source().path().file_stem().unwrap_or_default().to_string_lossy();
         let name: String = self.name.as_ref().map_or(stem.into(), |name| name.value.clone());
+        add_switches(&self.switches, &mut scope)?;
         scope.add_targets(&self.targets)?;
         let stack = self.stack.as_ref().map(|stack| stack.compile(&name, deployment, &mut scope)).transpose()?;
         scope.add_params(&self.params)?;
         scope.add_data(&self.data)?;
         let connections = self.connections.compile(&scope)?;
         let (observing, matrix) = (self.observe.compile(&scope)?, self.matrix.compile(&scope)?);
+        let reporting = self.report.compile(&scope)?;
         let mut timeout = None;
         settings::set(&mut timeout, &self.timeout, &scope, parse_positive_duration)?;
 
@@ -132,12 +146,28 @@ impl PlanFile {
             stack,
             observing,
             matrix,
+            reporting,
+            groups: self.groups()?,
         })
+    }
+
+    fn groups(&self) -> Result<Vec<(String, Vec<String>)>, Fault> {
+        let group = |(name, members): (&At<String>, &Vec<At<String>>)| {
+            check_label(name.text())?;
+            if members.is_empty() || self.scenarios.get(&name.value).is_some() {
+                return Err(name.fault("a group needs at least one scenario, and a name that no scenario has"));
+            }
+            match members.iter().find(|member| self.scenarios.get(&member.value).is_none()) {
+                Some(member) => Err(member.fault(unknown("scenario", &member.value, self.scenarios.keys()))),
+                None => Ok((name.value.clone(), members.iter().map(|member| member.value.clone()).collect())),
+            }
+        };
+        self.groups.iter().map(group).collect()
     }
 }
 
 /// Names go into directory names, CSV cells and lists on the command line.
-fn check_label(name: At<&str>) -> Result<(), Fault> {
+pub(crate) fn check_label(name: At<&str>) -> Result<(), Fault> {
     let is_plain = name.value.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
     if is_plain && name.value.starts_with(char::is_alphanumeric) && name.value.len() <= 80 {
         return Ok(());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use loadline_core::units::parse_duration;
+use loadline_core::units::{parse_duration, parse_positive_duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -29,6 +29,8 @@ macro_rules! with_step_keys {
             sse: Option<At<Short<HttpSpec>>>,
             until: Option<At<UntilSpec>>,
             mcp: Option<At<McpSpec>>,
+            /// How long a request may take, in place of the plan's `timeout`.
+            timeout: Option<Text>,
             check: Option<CheckSpec>,
             /// Values to take from the response, by the names that later steps use.
             capture: Map<At<Short<CaptureSpec>>>,
@@ -52,7 +54,9 @@ macro_rules! with_step_keys {
                 let [action] = self.actions(scope)?.try_into().map_err(|_| span.fault(ONE_ACTION))?;
                 let check = self.check.as_ref().map(|check| check.compile(scope)).transpose()?.unwrap_or_default();
                 let captures = self.capture.iter().map(|(name, spec)| Capture::compile(name.text(), spec, scope));
-                let step = Step { name, action, check, captures: captures.collect::<Result<_, _>>()?, think: None };
+                let captures = captures.collect::<Result<_, _>>()?;
+                let timeout = scope.setting(&self.timeout, parse_positive_duration)?;
+                let step = Step { name, action, check, captures, timeout, think: None };
                 if matches!(step.action, Action::Mcp(_)) && (step.needs_headers() || step.check.expects_status()) {
                     return Err(span.fault("an MCP call has no status or headers; check its result with `json` or `body`"));
                 }
@@ -87,6 +91,8 @@ with_step_keys! {
         cookies: Option<bool>,
         /// A class of failure, or a list of them, that counts as failed but breaks no rule.
         expect_failure: Option<At<Node>>,
+        /// Count a run that does not fail as the failure `unexpected_success`.
+        must_fail: Option<At<bool>>,
         /// Objectives for this operation alone.
         pub slo: Option<SloSpec>,
         skip: Option<SkipSpec>,
@@ -136,12 +142,20 @@ impl OperationSpec {
             self.flow(&mut scope)?
         };
         let classes = self.expect_failure.iter().flat_map(At::items);
+        let expected_failures: Vec<_> =
+            classes.map(|class| failure_class(class, &steps, &scope)).collect::<Result<_, _>>()?;
+        let must_fail = self.must_fail.filter(|must| must.value);
+        if let Some(must) = must_fail.filter(|_| expected_failures.is_empty()) {
+            return Err(must.fault("say how it must fail, with `expect_failure`"));
+        }
         Ok(Operation {
             name: name.value.into(),
             cookies: self.cookies.unwrap_or(steps.len() > 1),
             steps,
             skip,
-            expected_failures: classes.map(|class| failure_class(class, &scope)).collect::<Result<_, _>>()?,
+            expected_failures,
+            must_fail: must_fail.is_some(),
+            params: Default::default(),
             vars: variables.into_iter().zip(vars).collect(),
             cursor: Some(Default::default()),
         })
@@ -161,7 +175,9 @@ impl OperationSpec {
                 }
                 think => think.as_ref().map(|think| parse_think(think, scope)).transpose()?,
             };
-            steps.push(Step { think, ..spec.step(name.value, *span, scope)? });
+            let step = spec.step(name.value, *span, scope)?;
+            let timeout = step.timeout.or(scope.setting(&self.timeout, parse_positive_duration)?);
+            steps.push(Step { think, timeout, ..step });
         }
         Ok(steps)
     }
@@ -210,11 +226,12 @@ const FAILURE_CLASSES: &[&str] = &[
     "server_exited",
 ];
 
-fn failure_class(node: &At<Node>, scope: &Scope) -> Result<String, Fault> {
+fn failure_class(node: &At<Node>, steps: &[Step], scope: &Scope) -> Result<String, Fault> {
     let class = scope.constant(scope.source().scalar(node.as_ref())?.text())?;
     let status = class.strip_prefix("http_").unwrap_or(&class).parse::<u16>();
     match status {
         Ok(status @ 100..=599) => Ok(format!("http_{status}")),
+        _ if steps.iter().any(|step| step.check.names_class(&class)) => Ok(class),
         _ if FAILURE_CLASSES.contains(&class.as_str()) => Ok(class),
         _ => Err(node.fault(unknown("class of failure", &class, ["http_503"].iter().chain(FAILURE_CLASSES)))),
     }

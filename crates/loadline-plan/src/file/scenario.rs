@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::{
     PlanFile, check_label,
     fault::{self, FaultSpec},
+    operation::OperationSpec,
     rules::{RulesSpec, SloSpec},
     settings::{LoadSpec, ProfilesSpec},
 };
@@ -36,6 +37,8 @@ pub struct ScenarioSpec {
     /// For each parameter, a list of values. Every combination runs as a stage of its own.
     /// The key `operation` lists entries of the mix to run one at a time.
     sweep: Map<Vec<At<Node>>>,
+    /// The name of each stage of a sweep, as a template over `params`. By default it lists the values.
+    stage_name: Option<At<String>>,
     slo: Option<SloSpec>,
     rules: RulesSpec,
     load: LoadSpec,
@@ -177,21 +180,34 @@ impl<'a> Compiler<'a> {
             let span = spec.mix.as_ref().map_or(name.span, |mix| mix.span);
             span.fault(format!("the weights of a mix must add up to between 1 and {}", Mix::MAX_TOTAL))
         })?;
+        let name = match &spec.stage_name {
+            Some(name) if spec.sweep.is_empty() => return Err(name.fault("this names the stages of a `sweep`")),
+            Some(name) => self.scope_of(entries[0], &spec.params, choice)?.constant(name.text())?,
+            None => labels.join(","),
+        };
         let operations = entries.iter().map(|entry| self.operation(entry, &spec.params, choice));
-        Ok(Variant { name: labels.join(","), operations: operations.collect::<Result<_, _>>()?, mix })
+        Ok(Variant { name, operations: operations.collect::<Result<_, _>>()?, mix })
+    }
+
+    fn spec_of(&self, entry: &Entry) -> Result<&'a OperationSpec, Fault> {
+        self.file.operations.value.get(&entry.operation.value).ok_or(entry.name.fault("unknown operation"))
+    }
+
+    fn scope_of(&self, entry: &Entry, params: &Map<At<Node>>, choice: &Choice) -> Result<Scope<'a>, Fault> {
+        let (mut scope, own) = (self.scope.clone(), &self.spec_of(entry)?.params);
+        [own, params].into_iter().chain(entry.params).try_for_each(|params| scope.add_params(params))?;
+        choice.iter().try_for_each(|(name, value)| scope.add_param(name, value))?;
+        Ok(scope)
     }
 
     fn operation(&self, entry: &Entry, params: &Map<At<Node>>, choice: &Choice) -> Result<Operation, Fault> {
-        let spec =
-            self.file.operations.value.get(&entry.operation.value).ok_or(entry.name.fault("unknown operation"))?;
+        let spec = self.spec_of(entry)?;
         self.steps.update(|steps| steps + spec.step_count());
         if self.steps.get() > STEP_LIMIT {
             return Err(entry.name.fault(format!("scenarios and sweeps expand past the limit of {STEP_LIMIT} steps")));
         }
-        let mut scope = self.scope.clone();
-        [&spec.params, params].into_iter().chain(entry.params).try_for_each(|params| scope.add_params(params))?;
-        choice.iter().try_for_each(|(name, value)| scope.add_param(name, value))?;
-        spec.compile(entry.name.text(), scope)
+        let scope = self.scope_of(entry, params, choice)?;
+        Ok(Operation { params: self.file.report.params(&scope)?, ..spec.compile(entry.name.text(), scope)? })
     }
 
     /// An operation that no scenario runs is still checked.

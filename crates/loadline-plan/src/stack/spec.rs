@@ -171,6 +171,7 @@ impl StackSpec {
                 services.push(it.compile(backend, scope.clone())?);
             }
         }
+        services.retain(|it| !(backend == Backend::Compose && it.uses_own_image() && it.command.is_empty()));
         let usual_project =
             format!("loadline-{}", name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
         Ok(StackPlan {
@@ -213,6 +214,7 @@ fn place<'s>(
     let named_url = format!("http://{}:{own_port}", name.value);
     if backend == Backend::None || spec.only == Some(Only::Job) {
         let inner_url = scope.setting(&spec.inner_url, str::parse::<String>)?.unwrap_or(named_url);
+        let inner_url = inner_url.trim_end_matches('/').to_owned();
         return Ok(Placed { name, spec, port: own_port, address: None, inner_url });
     }
     let published = scope.setting(&spec.publish, str::parse::<NonZero<u16>>)?;

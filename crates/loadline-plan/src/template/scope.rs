@@ -66,6 +66,10 @@ impl<'a> Scope<'a> {
         self.source
     }
 
+    pub(crate) fn environment(&self, name: &str) -> Option<String> {
+        (self.environment)(name)
+    }
+
     pub(crate) fn add_target(&mut self, name: &str, target: Target<'a>) {
         Rc::make_mut(&mut self.targets).insert(name.into(), Rc::new(target));
     }

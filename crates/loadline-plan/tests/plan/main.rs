@@ -7,6 +7,7 @@ mod flags;
 mod refusals;
 mod rendering;
 mod scenarios;
+mod searchbase;
 mod starter;
 
 use loadline_plan::{Action, Plan, Request, yaml::Source};

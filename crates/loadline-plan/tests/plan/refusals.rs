@@ -106,7 +106,7 @@ fn deep_multiplying_and_oversized_files_meet_a_stated_limit() {
 fn a_flag_that_a_plan_would_ignore_is_refused() {
     let flags = RequestFlags { headers: vec!["a: b".into()], ..RequestFlags::default() };
     assert!(
-        Plan::from_file("plan.yaml".as_ref(), &flags, &Default::default())
+        Plan::from_target("searchbase", &flags, &Default::default())
             .unwrap_err()
             .to_string()
             .contains("the key `headers`")

@@ -10,6 +10,7 @@ targets:
   gateway: "{{ env.GATEWAY | default('http://127.0.0.1:8080/') }}"
   isolated: http://127.0.0.1:8081
 params: {page: small, base: "{{ targets.gateway }}"}
+observe: {metrics: {queue: {url: "http://127.0.0.1:8080/metrics", series: queue_depth}}}
 slo: {errors: 2%}
 load: {start_rate: 10, stage_duration: 60s}
 profiles:

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 use loadline_core::{
-    matrix::{Amount, MOST_TRIALS, Matrix, SCHEMA_VERSION},
+    matrix::{Amount, MOST_TRIALS, Matrix},
     record::Profile,
     resources::Role,
     units::{UnitError, parse_bytes, show_bytes},
@@ -16,6 +16,7 @@ use crate::{exit::Fatal, run::parse_stage_length};
 
 /// The length of a probe after an adaptive discovery.
 pub const PROBE: Duration = Duration::from_secs(15);
+const BACKENDS: [&str; 2] = ["crawl4ai", "lightpanda"];
 const STAND_IN: &str = "stand-in";
 
 #[derive(Debug, clap::Args)]
@@ -46,7 +47,7 @@ pub struct GridArgs {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Which worker a checkout builds. A plan reads it as env.LOADTEST_WORKER_BACKEND
-    #[arg(long, value_name = "NAME", value_parser = ["crawl4ai", "lightpanda"])]
+    #[arg(long, value_name = "NAME", value_parser = BACKENDS)]
     worker_backend: Option<String>,
     /// The gateway's fixed CPU limit. A plan reads it as env.LOADTEST_GATEWAY_CPUS
     #[arg(long, value_name = "N")]
@@ -59,8 +60,7 @@ pub struct GridArgs {
 impl GridArgs {
     /// The flags that reach the plan as variables.
     pub fn variables(&self, saved: Option<&Matrix>) -> Vec<(String, String)> {
-        let resumed =
-            saved.map(|saved| saved.worker_backend.clone()).filter(|name| !name.is_empty() && name != STAND_IN);
+        let resumed = saved.map(|saved| saved.worker_backend.clone()).filter(|name| BACKENDS.contains(&name.as_str()));
         [
             ("LOADTEST_WORKER_BACKEND", self.worker_backend.clone().or(resumed)),
             ("LOADTEST_GATEWAY_CPUS", self.gateway_cpus.map(|cpus| cpus.to_string())),
@@ -103,7 +103,7 @@ impl GridArgs {
             ..Matrix::default()
         });
         let mut matrix = Matrix {
-            schema_version: SCHEMA_VERSION.to_owned(),
+            schema_version: loadline_report::matrix_schema(plan.reporting.schema.as_deref()).to_owned(),
             suite: plan.name.clone(),
             service: service.name.clone(),
             worker_backend: if service.stand_in {

@@ -15,6 +15,7 @@ mod over_time;
 mod plans;
 mod probe;
 mod saved_runs;
+mod searchbase;
 mod serve;
 mod sse;
 mod stack;
