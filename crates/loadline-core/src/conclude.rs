@@ -102,10 +102,17 @@ fn summarise_traffic(report: &mut Report) {
     let phases = report.headline_phases();
     let seconds: f64 = phases.iter().map(|phase| phase.window_seconds).sum();
     report.throughput =
-        phases.iter().fold(0.0, |sum, phase| sum + phase.achieved_rate * (phase.window_seconds / seconds));
+        phases.iter().fold(0.0, |sum, phase| sum + completion_rate(phase) * (phase.window_seconds / seconds));
     report.latency = Latency::of(&headline);
     report.latency_histogram =
         headline.latency.buckets().map(|(edge, count)| Bucket { upper_bound_ms: to_millis(edge), count }).collect();
+}
+
+/// An overloaded stage's replies go on long after its window, so its achieved rate is one that the target never had.
+fn completion_rate(phase: &Phase) -> f64 {
+    let seconds = phase.ended_at.duration_since(phase.started_at).as_secs_f64();
+    let fell_behind = phase.breaches.iter().any(|breach| breach.signal == Signal::Backlog);
+    if fell_behind { phase.achieved_rate.min(phase.requests.succeeded as f64 / seconds) } else { phase.achieved_rate }
 }
 
 fn costs(phase: &Phase) -> impl Iterator<Item = (String, Cost)> {

@@ -149,7 +149,11 @@ impl Search {
     }
 
     /// What is known so far, for a search that is cut short.
-    pub fn finding(&self) -> Finding {
+    pub fn finding_so_far(&self) -> Finding {
+        Finding { stable: self.bracket.best_undoubted().map(|pass| pass.stage), ..self.finding() }
+    }
+
+    fn finding(&self) -> Finding {
         Finding {
             stable: self.bracket.best().map(|pass| pass.stage),
             unstable: self.bracket.edge().map(|edge| edge.stage),
@@ -213,6 +217,10 @@ impl Search {
                 }
                 self.health = Health::Doubtful { failed_recoveries: 0 };
             }
+            Health::Doubtful { .. } if phase.kind == PhaseKind::Recovery && self.bracket.repeats_refusal(judged) => {
+                self.bracket.fail(judged, position);
+                self.bracket.forget_passes_above_guess();
+            }
             // A failure while the target may still be sick says nothing about the rate.
             Health::Doubtful { failed_recoveries } if phase.kind == PhaseKind::Recovery => {
                 // The first retry is prompt: a rate just under the limit can fail by chance.
@@ -234,7 +242,7 @@ impl Search {
     }
 
     fn searching_step(&self) -> Step {
-        let give_up = |why: &str| Step::Done(Finding { inconclusive: Some(why.to_owned()), ..self.finding() });
+        let give_up = |why: &str| Step::Done(Finding { inconclusive: Some(why.to_owned()), ..self.finding_so_far() });
         if self.stages >= MOST_STAGES {
             return give_up("the target's limit kept moving, so no rate could be confirmed");
         }

@@ -19,6 +19,8 @@ pub struct Stage {
     pub burst: Option<Burst>,
     /// From when to time the target's recovery: the end of a burst, or the last fault.
     pub upset: Option<Duration>,
+    /// How long after the upset its flows still begin steps. The target has not recovered before then.
+    pub echo: Duration,
 }
 
 /// A higher rate that a stage opens with. Its own rate follows with no gap, so the target must recover under load.
@@ -40,7 +42,7 @@ pub enum Judging {
 
 impl Stage {
     pub fn new(kind: PhaseKind, load: Load, duration: Duration, judging: Judging) -> Self {
-        Self { kind, load, duration, pause: Duration::ZERO, judging, burst: None, upset: None }
+        Self { kind, load, duration, pause: Duration::ZERO, judging, burst: None, upset: None, echo: Duration::ZERO }
     }
 }
 

@@ -71,6 +71,8 @@ pub enum Counter {
     CapWaits,
     /// Requests sent again because a kept-alive connection closed under them.
     Resent,
+    /// Those of them whose connection was in steady use, so that no idle timeout explains it.
+    Dropped,
     BodyBytes,
     /// Server-sent events, without heartbeats.
     Events,

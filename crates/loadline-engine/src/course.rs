@@ -46,7 +46,7 @@ impl Course {
         }
         let (mut route, usual_cooldown) = match options.profile {
             Profile::Discover => search_route(scenario, pacing, options)?,
-            _ => fixed_route(pacing, options, connection_cap)?,
+            _ => fixed_route(pacing, options, connection_cap, scenario.longest_think())?,
         };
         if let (true, Route::Fixed(stages)) = (scenario.idle, &mut route) {
             for (_, stage) in stages {
@@ -152,6 +152,7 @@ fn fixed_route(
     pacing: &Pacing,
     options: &Options,
     connection_cap: Option<u32>,
+    think: Duration,
 ) -> Result<(Route, Duration), OptionsError> {
     for (flag, rate) in [("--start-rate", options.start_rate), ("--max-rate", options.max_rate)] {
         if rate.is_some() {
@@ -180,7 +181,7 @@ fn fixed_route(
     let warmup = options.warmup.or(pacing.warmup).filter(|warmup| !warmup.is_zero());
     let warmup = warmup.map(|warmup| Stage::new(PhaseKind::Warmup, load, warmup, Judging::Totals));
     let measured = match options.profile {
-        Profile::Spike => spike(load, options.spike_rate.or(pacing.spike_rate), duration)?,
+        Profile::Spike => spike(load, options.spike_rate.or(pacing.spike_rate), duration, think)?,
         _ => vec![Stage::new(PhaseKind::Stage, load, duration, judging)],
     };
     let stages = warmup.into_iter().chain(measured);
@@ -189,17 +190,18 @@ fn fixed_route(
 }
 
 /// The safe rate as a baseline, the overload and the recovery from it, and the safe rate again.
-fn spike(load: Load, peak: Option<Rate>, duration: Duration) -> Result<Vec<Stage>, OptionsError> {
+fn spike(load: Load, peak: Option<Rate>, duration: Duration, echo: Duration) -> Result<Vec<Stage>, OptionsError> {
     let safe = load.rate().ok_or(OptionsError::ClosedLoop("give a spike its safe rate with --rate N"))?;
     // The safe rate is 70% of the limit, so this is about twice what the target can carry.
     let rate = Some(peak.unwrap_or(safe.times(3.0))).filter(|peak| *peak > safe).ok_or(OptionsError::SpikeRate)?;
-    let calm = duration.min(Duration::from_secs(30)).max(Duration::from_secs_f64(20.0 / safe.get()));
-    let watched = duration + (12 * duration).max(3 * calm).max(Duration::from_secs(10));
+    let calm = duration.min(Duration::from_secs(30)).max(Duration::from_secs_f64(20.0 / safe.get())).max(2 * echo);
+    let watched = duration + echo + (12 * duration).max(3 * calm).max(Duration::from_secs(10));
     Ok(vec![
         Stage::new(PhaseKind::Stage, load, calm, Judging::Totals),
         Stage {
             burst: Some(Burst { rate, duration }),
             upset: Some(duration),
+            echo,
             ..Stage::new(PhaseKind::Spike, load, watched, Judging::Totals)
         },
         Stage::new(PhaseKind::Recovery, load, calm, Judging::Totals),

@@ -8,7 +8,7 @@ use loadline_core::{
     record::{Phase, PhaseKind, Report},
     resources::{Incident, IncidentKind, Observation},
     stage::{Judged, Stage},
-    tally::{Counter, Tally},
+    tally::Tally,
 };
 use loadline_load::{Failure, Generator};
 use loadline_observe::{Observers, own_cpu_time};
@@ -23,6 +23,9 @@ const GRACE: Duration = Duration::from_millis(500);
 const SILENCE: Duration = Duration::from_secs(3);
 /// A target that has accepted no connection by now is down, and the stage is not run to its end.
 const DOWN: Duration = Duration::from_secs(5);
+
+/// A long stage has its samples saved this often.
+const CHECKPOINT: Duration = Duration::from_secs(60);
 
 pub struct Driver {
     pub generator: Generator,
@@ -62,7 +65,7 @@ impl Driver {
         let interval = self.report.settings.interval;
         let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);
         let (mut interval_end, mut has_left, mut abandon_at) = (interval, false, None);
-        let mut is_streaming = false;
+        let mut saved_at = start;
         loop {
             let progress = tokio::select! {
                 progress = self.generator.next() => Some(progress),
@@ -82,10 +85,8 @@ impl Driver {
                 sampler.tick(&progress.tick);
                 listener(Event::Tick { elapsed, requests: watch.total().requests, in_flight: progress.tick.in_flight });
                 self.failure = progress.failure.or(self.failure.take());
-                // A stream succeeds only at its end, so until then its outcomes are no sign of the target's health.
-                is_streaming = watch.total().count(Counter::Events) > 0
-                    || (stage.load.sessions().is_some() && progress.tick.in_flight > 0);
-                if !is_streaming || progress.is_last {
+                self.has_warned |= watch.total().requests.succeeded > 0;
+                if !watch.has_answered() {
                     self.warn_early(watch.total(), elapsed, progress.is_last, listener);
                 }
 
@@ -99,13 +100,17 @@ impl Driver {
                         sample.observer_health = self.observers.health();
                         listener(Event::Sampled(&sample));
                         self.report.samples.extend(stage.kind.is_measured().then_some(sample));
+                        if saved_at.elapsed() > CHECKPOINT {
+                            saved_at = Instant::now();
+                            listener(Event::Midway(&self.report));
+                        }
                     }
                 }
                 if progress.is_last {
                     break;
                 }
             }
-            let is_down = !is_streaming && start.elapsed() >= DOWN && never_connected(watch.total());
+            let is_down = !watch.has_answered() && start.elapsed() >= DOWN && never_connected(watch.total());
             if !has_left && (self.interrupt.is_cancelled() || watch.should_leave() || is_down) {
                 has_left = true;
                 self.generator.leave();

@@ -26,6 +26,8 @@ pub enum Event<'a> {
     /// Fresh readings, once an interval.
     Observed(&'a BTreeMap<String, Usage>),
     Sampled(&'a Sample),
+    /// A long stage is going on. The report has its samples so far, and says that it is unfinished.
+    Midway(&'a Report),
     /// The report's last phase has just ended. The report is fit to be saved, and says that it is unfinished.
     StageEnded(&'a Report),
     /// Something that should not wait for the end. It may quote the target, so it is never saved.

@@ -150,6 +150,11 @@ impl Run {
             report.notes.push(note.to_owned());
         }
         report.settings.origins.extend(started.iter().map(|_| "stdio".to_owned()));
+        if options.comparable && !report.comparable {
+            report.notes.push(
+                "A run labelled co-located is never comparable. Name its machine with --instance-label.".to_owned(),
+            );
+        }
         report.settings.arrivals = settings.arrivals;
         report.settings.threads = generator.threads();
         report.settings.observers = observers.describe();
@@ -246,9 +251,9 @@ impl Run {
                 Baseline::learn(&mut self.driver.baseline, &judged.phase);
                 search.record(&judged);
             }
-            self.checkpoint(&search.finding(), listener);
+            self.checkpoint(&search.finding_so_far(), listener);
         }
-        search.finding()
+        search.finding_so_far()
     }
 
     fn checkpoint(&mut self, finding: &Finding, listener: Listener<'_>) {
@@ -262,7 +267,8 @@ impl Run {
         report.baseline_p95_ms = baseline.as_ref().map(|baseline| to_millis(baseline.p95()));
         report.settings.addresses = self.network.addresses().iter().map(ToString::to_string).collect();
         report.settings.protocols = self.network.protocols().into_iter().map(str::to_owned).collect();
-        report.settings.mcp = self.network.mcp_servers().iter().map(|server| server.record()).collect();
+        report.settings.mcp =
+            self.network.mcp_servers().iter().map(|server| server.record(report.settings.threads)).collect();
         conclude(report, finding, ending);
 
         let total: Tally = report.measured_phases().map(Phase::total).collect::<Vec<_>>().iter().sum();

@@ -51,6 +51,7 @@ impl Client {
         loop {
             let (lease, now) = pool.lease(lost_race, trace).await?;
             trace.sending(now);
+            let in_steady_use = matches!(&lease, Lease::Http1(lease) if lease.in_steady_use);
             let failure = match lease {
                 Lease::Http1(mut lease) => match lease.connection().send(request).await {
                     Ok((status, head)) => {
@@ -74,7 +75,7 @@ impl Client {
                 return Err(failure);
             }
             lost_race = true;
-            trace.resending();
+            trace.resending(in_steady_use);
         }
     }
 

@@ -81,14 +81,14 @@ struct Lane {
 }
 
 impl Generator {
-    /// Starts the threads. There are never more than the connection cap, since each needs a connection.
+    /// Starts the threads. A small connection cap allows fewer than were asked for.
     pub async fn start(
         scenario: Arc<Scenario>,
         network: Arc<Network>,
         settings: &GeneratorSettings,
     ) -> Result<Self, StartError> {
         crate::descriptors::grow_table();
-        let of = u64::from(settings.threads.min(network.settings.cap.unwrap_or(u32::MAX)).max(1));
+        let of = u64::from(threads_under_cap(settings.threads, network.settings.cap));
         let (sender, handovers) = mpsc::unbounded_channel();
         let mut generator =
             Self { lanes: Vec::new(), handovers, divides_cap: network.settings.cap.is_some(), stages: 0, slots: 0 };
@@ -223,6 +223,13 @@ impl Drop for Generator {
         // A thread that panicked has already said so.
         threads.into_iter().for_each(|thread| drop(thread.join()));
     }
+}
+
+/// Slots are shared evenly, so connections must be too, and each thread needs enough that none waits while another
+/// thread's lie idle.
+fn threads_under_cap(wanted: u32, cap: Option<u32>) -> u32 {
+    let suits = |threads: &u32| cap.is_none_or(|cap| cap / threads >= if cap % threads == 0 { 16 } else { 100 });
+    (1..=wanted).rfind(suits).unwrap_or(1)
 }
 
 impl Lane {

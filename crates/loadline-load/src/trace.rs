@@ -21,6 +21,7 @@ pub struct Trace {
     body_bytes: Cell<u64>,
     waited_for_cap: Cell<bool>,
     resent: Cell<bool>,
+    dropped: Cell<bool>,
 }
 
 fn add(total: &Cell<Option<Duration>>, more: Duration) {
@@ -40,8 +41,9 @@ impl Trace {
         self.waited_for_cap.set(true);
     }
 
-    pub(crate) fn resending(&self) {
+    pub(crate) fn resending(&self, was_in_steady_use: bool) {
         self.resent.set(true);
+        self.dropped.set(was_in_steady_use);
     }
 
     pub(crate) fn sending(&self, now: Instant) {
@@ -71,6 +73,7 @@ impl Trace {
         }
         self.body_bytes.update(|bytes| bytes + step.body_bytes());
         self.waited_for_cap.update(|waited| waited || step.waited_for_cap.get());
+        self.dropped.update(|dropped| dropped || step.dropped.get());
         self.resent.update(|resent| resent || step.resent.get());
     }
 
@@ -106,6 +109,7 @@ impl Trace {
         let counts = [
             (Counter::BodyBytes, self.body_bytes.get()),
             (Counter::CapWaits, self.waited_for_cap.get().into()),
+            (Counter::Dropped, self.dropped.get().into()),
             (Counter::Resent, self.resent.get().into()),
         ];
         counts.into_iter().filter(|(_, count)| *count > 0).for_each(|(counter, count)| tally.add(counter, count));

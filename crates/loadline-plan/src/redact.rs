@@ -39,7 +39,8 @@ fn split_flag(word: &str) -> Option<(Secret, &str, &str)> {
         let name = long.split('=').next()?;
         let secret = match name {
             "header" => Secret::HeaderValue,
-            "data" | "data-raw" | "data-binary" | "user" | "expect-body" | "mcp-args" | "mcp-command" => Secret::Whole,
+            "data" | "data-raw" | "data-binary" | "user" | "expect-body" | "sse-marker" | "mcp-args"
+            | "mcp-command" => Secret::Whole,
             _ if ["-key", "secret", "token", "password"].iter().any(|end| name.ends_with(end)) => Secret::Whole,
             _ => return None,
         };

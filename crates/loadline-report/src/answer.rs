@@ -56,6 +56,14 @@ pub fn answer(report: &Report) -> Answer {
     } else {
         gate_rows(&mut answer, report, &total);
     }
+    for (counter, what) in [
+        (Counter::Resent, "sent again, after the server had closed a kept-alive connection"),
+        (Counter::CapWaits, "made to wait by --connections, which counts as latency"),
+    ] {
+        if let count @ 1.. = total.count(counter) {
+            answer.row("Connections", &format!("{} {what}", wording::counted(count, "request")));
+        }
+    }
     over_time::rows(&mut answer, report);
     streams::rows(&mut answer, report, &total);
     caveats(&mut answer, report);

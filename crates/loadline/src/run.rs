@@ -278,7 +278,7 @@ pub async fn measure(
     let mut view = View::new();
     let mut listener = |event: Event<'_>| {
         view.show(event);
-        if let Event::StageEnded(report) = event
+        if let Event::StageEnded(report) | Event::Midway(report) = event
             && let Err(error) = directory.checkpoint(report)
         {
             view.show(Event::Notice(&error.to_string()));

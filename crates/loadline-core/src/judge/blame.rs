@@ -43,11 +43,13 @@ pub(super) fn excess_miss(total: &Tally) -> Option<Miss> {
 }
 
 /// The mean, because a freeze delays only as many requests as there are connections, which no percentile
-/// may show. With no baseline, the stage's own quickest requests stand in for one.
+/// may show. With no baseline, it is flat unless some request spent about as long on the wire as others waited.
 fn wire_is_flat(baseline: Option<&Baseline>, tally: &Tally) -> bool {
     let Some(wire) = tally.timings.get(&Timing::Wire) else { return false };
-    let usual = baseline.and_then(Baseline::mean_wire_time).or(wire.min());
-    wire.mean().zip(usual).is_some_and(|(mean, usual)| mean <= usual.mul_f64(1.5) + Duration::from_micros(100))
+    match baseline.and_then(Baseline::mean_wire_time) {
+        Some(usual) => wire.mean() <= Some(usual.mul_f64(1.5) + Duration::from_micros(100)),
+        None => wire.percentile(Percentile::MAX).map(|longest| 2 * longest) < tally.latency.percentile(Percentile::P95),
+    }
 }
 
 fn passes_but_for_lateness(rules: &Rules, baseline: Option<&Baseline>, evidence: &Tally) -> bool {

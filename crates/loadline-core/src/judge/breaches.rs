@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use statrs::distribution::{Binomial, DiscreteCDF};
+
 use super::Baseline;
 use crate::{
     resources::{Role, StageUsage},
     rules::{Breach, LatencyLimit, MetricRule, Rules, Signal},
-    tally::{self, OperationTally, Quantile, Tally},
+    tally::{self, Counter, OperationTally, Quantile, Tally},
     units::{Percentile, Ratio, show_bytes, show_duration, show_number, show_percent},
 };
 
@@ -43,11 +45,25 @@ pub(super) fn untested_objectives(rules: &Rules, operations: &[OperationTally]) 
     overall.into_iter().chain(each).map(|detail| Breach { signal: Signal::Slo, detail }).collect()
 }
 
+/// Whether a target within `limit` would fail this often in one interval out of twenty. A target with a steady
+/// trickle of errors has two such intervals in a row sooner or later, at any rate.
+pub(super) fn errors_may_be_chance(tally: &Tally, limit: Ratio) -> bool {
+    let by_chance = Binomial::new(limit.get(), tally.requests.outcomes());
+    tally.error_rate() > Some(limit)
+        && by_chance.is_ok_and(|by_chance| by_chance.sf(tally.unexpected_failures() - 1) > 0.05)
+}
+
 fn objective_breaches(tally: &Tally, errors: Option<Ratio>, latency: &[LatencyLimit]) -> Vec<Breach> {
     let mut breaches = Vec::new();
     if let Some((rate, limit)) = tally.error_rate().zip(errors).filter(|(rate, limit)| rate > limit) {
         let mostly = tally.commonest_error().map(|class| format!(" ({class})")).unwrap_or_default();
         let detail = format!("{rate} of requests failed{mostly}, over the limit of {limit}");
+        breaches.push(Breach { signal: Signal::Errors, detail });
+    }
+    let dropped = Ratio::of(tally.count(Counter::Dropped), tally.requests.outcomes());
+    if let Some((rate, limit)) = dropped.zip(errors).filter(|(rate, limit)| rate > limit) {
+        let detail =
+            format!("the server hung up on {rate} of requests, which had to be sent again; the limit is {limit}");
         breaches.push(Breach { signal: Signal::Errors, detail });
     }
     for &LatencyLimit { percentile, limit } in latency {

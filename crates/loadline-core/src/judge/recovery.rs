@@ -19,6 +19,7 @@ const HOLD: Duration = Duration::from_secs(3);
 pub(super) struct RecoveryClock {
     /// The time counts from here.
     upset: Duration,
+    echo: Duration,
     /// What ended before the upset. It stands in for a baseline when the run has none.
     before: Tally,
     own_baseline: Option<Baseline>,
@@ -29,8 +30,8 @@ pub(super) struct RecoveryClock {
 }
 
 impl RecoveryClock {
-    pub fn new(upset: Duration) -> Self {
-        Self { upset, ..Self::default() }
+    pub fn new(upset: Duration, echo: Duration) -> Self {
+        Self { upset, echo, ..Self::default() }
     }
 
     pub fn tick(&mut self, tick: &Tick, rate: Rate, rules: &Rules, baseline: Option<&Baseline>) {
@@ -55,7 +56,7 @@ impl RecoveryClock {
     }
 
     pub fn has_recovered(&self) -> bool {
-        self.pooled_since >= self.last_bad.unwrap_or_default().max(self.upset) + HOLD
+        self.pooled_since >= self.last_bad.unwrap_or_default().max(self.upset + self.echo) + HOLD
     }
 
     pub fn finish(&self, window: Duration) -> Recovery {

@@ -36,7 +36,12 @@ impl Saturation {
     pub fn rate(&self, offered: Rate, latency: Duration) -> Option<f64> {
         let (span, succeeded) = self.span();
         let rate = succeeded as f64 / span.as_secs_f64();
-        (span >= Duration::from_millis(180).max(2 * latency) && succeeded >= 3 && rate < 0.99 * offered.get())
-            .then_some(rate)
+        // A couple of stray errors are not a shortfall.
+        let shortfall = offered.get() * span.as_secs_f64() - succeeded as f64;
+        (shortfall >= 3.0
+            && span >= Duration::from_millis(180).max(2 * latency)
+            && succeeded >= 3
+            && rate < 0.99 * offered.get())
+        .then_some(rate)
     }
 }

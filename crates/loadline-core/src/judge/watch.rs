@@ -8,7 +8,7 @@ use super::{
     Baseline,
     backlog::Backlog,
     blame::{excess_miss, generator_limit, reason},
-    breaches::{complete, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
+    breaches::{complete, errors_may_be_chance, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
     recovery::RecoveryClock,
     saturation::Saturation,
 };
@@ -18,7 +18,7 @@ use crate::{
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     schedule::slot_count,
     stage::{Judged, Judging, Stage},
-    tally::{self, Miss, OperationTally, Tally, Tick, merge_operations},
+    tally::{self, Counter, Miss, OperationTally, Tally, Tick, merge_operations},
     units::{Percentile, Rate, Ratio, show_count, show_millis},
 };
 
@@ -69,7 +69,7 @@ impl Watch {
             metrics: BTreeMap::new(),
             backlog: Backlog::default(),
             saturation: Saturation::default(),
-            recovery: stage.upset.map(RecoveryClock::new),
+            recovery: stage.upset.map(|upset| RecoveryClock::new(upset, stage.echo)),
             window: stage.duration,
             elapsed: Duration::ZERO,
             in_flight: 0,
@@ -79,6 +79,15 @@ impl Watch {
     /// Everything that has settled so far.
     pub fn total(&self) -> &Tally {
         &self.total
+    }
+
+    /// Whether the target has shown any sign of life: a success, a step of a flow, or an event of a stream.
+    pub fn has_answered(&self) -> bool {
+        let steps = self.operations.iter().flat_map(|operation| &operation.steps).map(|step| &step.tally);
+        let holds_sessions = self.stage.load.sessions().is_some() && self.in_flight > 0;
+        holds_sessions
+            || self.total.count(Counter::Events) > 0
+            || steps.chain([&self.total]).any(|it| it.requests.succeeded > 0)
     }
 
     pub fn baseline(&self) -> Option<&Baseline> {
@@ -173,7 +182,10 @@ impl Watch {
         if self.stage.judging == Judging::Totals || pooled.requests.outcomes() < POOL || self.elapsed > self.window {
             return;
         }
-        let breaches = traffic_breaches(&self.rules, self.baseline.as_ref(), &mem::take(&mut self.pool));
+        let mut breaches = traffic_breaches(&self.rules, self.baseline.as_ref(), &mem::take(&mut self.pool));
+        if errors_may_be_chance(&pooled, self.rules.errors) {
+            breaches.retain(|breach| breach.signal != Signal::Errors);
+        }
         match self.bad_pool.take() {
             _ if breaches.is_empty() => {}
             None => self.bad_pool = Some(pooled),
@@ -307,6 +319,8 @@ impl Watch {
             .rate()
             .filter(|_| self.stage.burst.is_none())
             .map_or(0.0, |rate| self.total.requests.scheduled as f64 / rate.get());
+        // A closed loop has no schedule to compare with: it did what it did in the time that it took.
+        let window = if self.stage.load.rate().is_none() { window.max(self.elapsed) } else { window };
         let rate = self.total.requests.succeeded as f64 / window.as_secs_f64().max(slots);
         (rate * 1e6).round() / 1e6
     }

@@ -37,6 +37,7 @@ pub(super) fn next(bracket: &Bracket, best: Pass, settings: &Settings, pace: Dur
             PhaseKind::Refine => short.max((40 * pace).clamp(2 * SECOND, 3 * SECOND)).max(12 * pace),
             _ => confirm_time(rate),
         };
+        let duration = if bracket.is_noisy { duration.max((3 * duration).min(confirm_time(rate))) } else { duration };
         Some(Trial { kind, rate, duration, skips_recovery: false })
     };
     let confirm_best = || if best.confirmed { None } else { trial(PhaseKind::Confirm, best.rate) };
@@ -75,12 +76,18 @@ pub(super) fn next(bracket: &Bracket, best: Pass, settings: &Settings, pace: Dur
             .filter(|_| gap > precision * SLACK && !at_throughput);
     }
     // A narrow failure on the climb may be chance, and narrowing under it would waste many stages.
-    let may_be_chance = edge.tries == 1 && !edge.saturated && gap > 1.5 && bracket.guess().is_none();
-    let believed = edge.tries >= if edge.is_generators { 3 } else { 2 };
+    let may_be_chance = edge.tries == 1 && !edge.is_generators && !bracket.explains(edge) && gap > 1.5;
+    // One bad spell can cover two stages, so the last try must follow the narrowing.
+    let believed = edge.tries >= if edge.is_generators { 3 } else { 2 } && (edge.stage > best.stage || best.confirmed);
     if may_be_chance || (gap <= precision * SLACK && !believed) {
-        // With time to spare, since the repeat of a true failure is left early anyway.
-        return trial(PhaseKind::Refine, edge.rate)
-            .map(|trial| Trial { duration: trial.duration.mul_f64(1.5), ..trial });
+        // A pause or a few stray errors can fail a short stage at any rate. Unless an overload has shown the limit to
+        // be here, only a long stage is believed. The repeat of a true failure is left early anyway.
+        let short = trial(PhaseKind::Refine, edge.rate)?;
+        let is_plain = bracket.explains(edge) || edge.is_generators;
+        return Some(Trial {
+            duration: if is_plain { short.duration.mul_f64(1.5) } else { confirm_time(edge.rate) },
+            ..short
+        });
     }
     if gap <= precision * SLACK {
         return confirm_best();

@@ -44,6 +44,10 @@ pub(super) struct Bracket {
     /// In that overload the target refused quickly and let no work pile up.
     refused: bool,
     doubts: u32,
+    /// The throughput under the last overload that was too great to be chance.
+    plain_limit: Option<f64>,
+    /// A rate that failed with no overload in sight has since passed, so short stages are not to be trusted.
+    pub is_noisy: bool,
     pub failed_confirmations: u32,
     pub midpoints: u32,
 }
@@ -62,6 +66,33 @@ impl Bracket {
         self.throughput.map(|throughput| super::rounded(Rate::clamped(0.99 * throughput)))
     }
 
+    /// Whether a plain overload has shown the target's throughput to end about here, or below.
+    pub fn explains(&self, edge: Edge) -> bool {
+        self.plain_limit.is_some_and(|limit| limit < 1.15 * edge.rate.get())
+    }
+
+    /// The best pass that no overload has since cast doubt on.
+    pub fn best_undoubted(&self) -> Option<Pass> {
+        let is_undoubted =
+            |pass: &&Pass| pass.confirmed || self.plain_limit.is_none_or(|limit| pass.rate.get() <= 1.02 * limit);
+        self.passes.iter().rfind(is_undoubted).or(self.passes.first()).copied()
+    }
+
+    /// Whether this stage was refused down to the same throughput as the overload before it. That is a rate
+    /// limiter whose burst allowance is spent, and not a sick target.
+    pub fn repeats_refusal(&self, judged: &Judged) -> bool {
+        let agrees =
+            judged.saturated_rate.zip(self.plain_limit).is_some_and(|(now, before)| (now / before - 1.0).abs() < 0.15);
+        agrees && only_refused(&judged.phase) && self.doubts < 2
+    }
+
+    pub fn forget_passes_above_guess(&mut self) {
+        if let Some(guess) = self.guess() {
+            self.doubts += 1;
+            self.passes.retain(|pass| pass.rate <= guess);
+        }
+    }
+
     pub fn refused(&self) -> bool {
         self.refused
     }
@@ -74,6 +105,8 @@ impl Bracket {
     pub fn pass(&mut self, phase: &Phase, stage: usize) {
         let Some(rate) = phase.target_rate else { return };
         self.midpoints += u32::from(phase.kind == PhaseKind::Refine);
+        self.is_noisy |=
+            self.edge().is_some_and(|edge| edge.rate <= rate && !edge.is_generators && !self.explains(edge));
         self.edges.retain(|edge| edge.rate > rate);
         self.passes.retain(|pass| pass.rate < rate);
         let p95 = Duration::from_secs_f64(phase.latency.p95_ms.unwrap_or(0.0) / 1e3);
@@ -108,7 +141,9 @@ impl Bracket {
         self.refused = false;
         if let Some(throughput) = judged.saturated_rate.filter(|_| !is_generators) {
             self.throughput = Some(throughput);
-            self.refused = phase.breaches.iter().all(|breach| breach.signal == Signal::Errors);
+            self.plain_limit =
+                Some(throughput).filter(|throughput| *throughput < 0.9 * rate.get()).or(self.plain_limit);
+            self.refused = only_refused(phase);
         }
     }
 
@@ -117,13 +152,16 @@ impl Bracket {
     /// doubt, or a target that really slows down under overload would keep the search going round.
     pub fn doubt_passes_above_guess(&mut self) {
         if let Some((guess, best)) = self.guess().zip(self.best())
-            && (best.rate.times(0.25)..best.rate.times(0.975)).contains(&guess)
+            && (best.rate.times(0.25)..best.rate.times(if self.refused { 0.975 } else { 0.94 })).contains(&guess)
             && self.passes[0].rate <= guess
             && !best.confirmed
             && self.doubts < 2
         {
-            self.doubts += 1;
-            self.passes.retain(|pass| pass.rate <= guess);
+            self.forget_passes_above_guess();
         }
     }
+}
+
+fn only_refused(phase: &Phase) -> bool {
+    phase.breaches.iter().all(|breach| breach.signal == Signal::Errors)
 }

@@ -26,6 +26,12 @@ pub(super) fn next(bracket: &Bracket, settings: &Settings, opening: Duration) ->
     let (kind, sessions) = match (bracket.best(), bracket.edge()) {
         (None, None) => (PhaseKind::Stage, start(settings)),
         (_, Some(edge)) if edge.is_generators && edge.tries < 3 => (kind(PhaseKind::Stage), count(edge.rate)),
+        // A failure on the climb may be a passing fault, and everything after it would be wasted on it.
+        (best, Some(edge))
+            if is_adaptive && edge.tries == 1 && best.is_none_or(|best| edge.rate > best.rate.times(1.9)) =>
+        {
+            (kind(PhaseKind::Refine), count(edge.rate))
+        }
         (None, Some(edge)) if count(edge.rate) > 1 => (kind(PhaseKind::Stage), count(edge.rate) / 2),
         (Some(best), None) if count(best.rate) < ceiling => (PhaseKind::Stage, ceiling.min(2 * count(best.rate))),
         (Some(best), edge) if is_adaptive => {
@@ -34,6 +40,11 @@ pub(super) fn next(bracket: &Bracket, settings: &Settings, opening: Duration) ->
             match open.filter(|_| best.confirmed || bracket.failed_confirmations == 0) {
                 Some(high) => (kind(PhaseKind::Refine), low.midpoint(high)),
                 None if best.confirmed => return None,
+                None if edge
+                    .is_some_and(|edge| !edge.failed_confirmation && (edge.tries == 1 || edge.stage < best.stage)) =>
+                {
+                    (PhaseKind::Refine, count(edge?.rate))
+                }
                 None => (PhaseKind::Confirm, low),
             }
         }
@@ -100,6 +111,16 @@ mod tests {
         for limit in [1, 7, 99, 700, 10_000] {
             let found = search(Policy::Adaptive, None, |count, _| count <= limit).1.unwrap();
             assert!(found <= limit && found as f64 >= limit as f64 / PRECISION, "{found} for {limit}");
+        }
+    }
+
+    #[test]
+    fn a_passing_fault_is_not_the_limit() {
+        for unlucky in 0..6 {
+            let stage = std::cell::Cell::new(0);
+            let found =
+                search(Policy::Adaptive, None, |count, _| stage.replace(stage.get() + 1) != unlucky && count <= 700).1;
+            assert!(found > Some(660), "{found:?} when stage {unlucky} fails");
         }
     }
 

@@ -95,6 +95,18 @@ proptest! {
     }
 
     #[test]
+    fn pauses_that_the_rules_allow_are_not_the_limit(seed: u64) {
+        let pausing = Target { hiccups: Some((10.0, 0.05)), ..Target::queue(4, 0.01) };
+        let run = Run::of(&pausing, seed);
+        prop_assert!(run.report.last_stable_rate > 250.0, "{}", run.story());
+    }
+
+    #[test]
+    fn a_trickle_of_errors_under_the_limit_is_not_the_limit(seed: u64) {
+        Run::of(&Target { error_share: 0.003, ..Target::queue(8, 0.02) }, seed).finds(400.0, 0.05, 200.0);
+    }
+
+    #[test]
     fn a_slow_tail_at_any_load_is_not_the_limit(share in 0.02f64..0.09, seed: u64) {
         Run::of(&Target { slow_tail: (share, 0.1), ..Target::queue(10, 0.01) }, seed).finds(1000.0, 0.05, 120.0);
     }
@@ -113,6 +125,11 @@ fn nine_runs_in_ten_take_a_minute_or_less() {
         (1..=30).map(|n| Target { limiter: Some((50.0 * n as f64, 10.0 * n as f64)), ..Target::queue(99, 0.001) });
     let slow = queues.chain(limiters).filter(|target| Run::of(target, 1).seconds > 60.0).count();
     assert!(slow <= 6, "{slow} of 60");
+}
+
+#[test]
+fn a_minutes_burst_allowance_is_seen_through() {
+    Run::of(&Target { limiter: Some((50.0, 3000.0)), ..Target::queue(100, 0.001) }, 1).finds(50.0, 0.05, 120.0);
 }
 
 #[test]

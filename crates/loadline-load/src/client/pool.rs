@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     rc::Rc,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use loadline_plan::HttpVersion;
@@ -14,6 +14,9 @@ use url::{Position, Url};
 
 use super::dial::{Dialed, Dialer, Stream};
 use crate::{Failure, Network, Trace, http1, http2};
+
+/// No server is taken to close connections for being idle sooner than this.
+const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_millis(90);
 
 pub struct Pool {
     origin: String,
@@ -38,11 +41,13 @@ struct Pooled<C> {
     address: SocketAddr,
     opened: Instant,
     uses: Cell<u64>,
+    last_used: Cell<Instant>,
 }
 
 impl<C> Pooled<C> {
     fn new(connection: C, address: SocketAddr) -> Self {
-        Self { connection, address, opened: Instant::now(), uses: Cell::new(0) }
+        let opened = Instant::now();
+        Self { connection, address, opened, uses: Cell::new(0), last_used: Cell::new(opened) }
     }
 }
 
@@ -55,6 +60,8 @@ pub enum Lease {
 pub struct Http1Lease {
     pool: Rc<Pool>,
     pooled: Option<Box<Pooled<http1::Connection<Stream>>>>,
+    /// The server has kept it alive before, and has had no time to find it idle.
+    pub in_steady_use: bool,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -160,7 +167,8 @@ impl Pool {
             }
         };
         pooled.uses.update(|uses| uses + 1);
-        Ok((Lease::Http1(Http1Lease { pool: self.clone(), pooled: Some(pooled), _permit: permit }), now))
+        let in_steady_use = now - pooled.last_used.replace(now) < SHORTEST_IDLE_TIMEOUT && pooled.uses.get() > 3;
+        Ok((Lease::Http1(Http1Lease { pool: self.clone(), pooled: Some(pooled), in_steady_use, _permit: permit }), now))
     }
 
     fn take_idle(&self, now: Instant) -> Option<Box<Pooled<http1::Connection<Stream>>>> {

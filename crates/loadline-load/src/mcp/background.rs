@@ -53,8 +53,8 @@ impl Background {
 
     /// Sends a request whose answer changes nothing: a server may refuse a DELETE, or have gone.
     pub async fn deliver(&self, request: &Request) {
+        let (_turn, trace) = (self.turns.acquire().await, Trace::default());
         let exchange = async {
-            let (_turn, trace) = (self.turns.acquire().await, Trace::default());
             match self.client.send(request, &trace).await {
                 // Hearing any of these twice does no harm.
                 Err(Failure::STALE) => self.client.send(request, &trace).await?.discard(&trace).await,

@@ -41,11 +41,15 @@ impl Detected {
         self.process.as_ref().map(|process| process.id())
     }
 
-    pub fn record(&self) -> McpRecord {
+    /// Each of the `threads` holds a session of a pool, however small that is.
+    pub fn record(&self, threads: u32) -> McpRecord {
         let sessions = match self.transport {
             Transport::Stdio => "one process".to_owned(),
             _ if self.revision.is_stateless() => "stateless".to_owned(),
-            _ => self.sessions.to_string(),
+            _ => match self.sessions {
+                Sessions::Pooled(count) => Sessions::Pooled(count.max(threads)).to_string(),
+                per_call => per_call.to_string(),
+            },
         };
         McpRecord { transport: self.transport.name().into(), revision: self.revision.to_string(), sessions }
     }

@@ -44,7 +44,13 @@ pub fn read(file: &DataFile, column: &str, table: &mut Table) -> Result<(), Stri
         if row.as_slice() == END {
             return Ok(());
         }
-        let is_header = width > 1 && row.iter().eq(headings.iter().map(String::as_str));
+        // Files that were joined end to end repeat their header, each with its byte-order mark.
+        let repeats =
+            |(cell, heading): (&str, &String)| is_like(cell.trim_start_matches('\u{feff}').trim_matches('"'), heading);
+        let is_header = width > 1 && row.len() == width && row.iter().zip(&headings).all(repeats);
+        if width > 1 && row.iter().any(|cell| has_swallowed_rows(cell, delimiter, width)) {
+            break;
+        }
         if row.as_slice().trim().is_empty() || is_header {
             continue;
         }
@@ -61,6 +67,12 @@ pub fn read(file: &DataFile, column: &str, table: &mut Table) -> Result<(), Stri
     Err(format!("a quote on line {line} is never closed; write a quote inside a value as \"\""))
 }
 
+/// A stray quote opens a cell that runs on to the next quote in the file, taking in whole rows on its way.
+fn has_swallowed_rows(cell: &str, delimiter: u8, width: usize) -> bool {
+    let is_row = |line: &str| line.matches(char::from(delimiter)).count() == width - 1;
+    cell.ends_with('"') && cell.contains('\n') && cell.lines().skip(1).all(is_row)
+}
+
 fn csv_reader<R: Read>(source: R, delimiter: u8) -> csv::Reader<R> {
     ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(source)
 }
@@ -72,7 +84,8 @@ fn explain(error: csv::Error) -> String {
     }
 }
 
-/// The header is the fullest row near the top that names `column`. A title above it fills fewer cells.
+/// The header is the first of the widest rows near the top that name `column`. A title above it ends sooner, while
+/// an index column may have no heading.
 fn find_header(top: &[u8], delimiter: Option<u8>, column: &str) -> Result<Layout, String> {
     if top.contains(&0) {
         return Err("it is not UTF-8 text; save it as CSV in UTF-8, or name its `encoding`, such as utf-16le".into());
@@ -84,7 +97,7 @@ fn find_header(top: &[u8], delimiter: Option<u8>, column: &str) -> Result<Layout
         candidates.extend(rows.enumerate().map(|(header_row, headings)| Layout { delimiter, header_row, headings }));
     }
     let rank = |layout: &Layout| {
-        let filled = layout.headings.iter().filter(|heading| !heading.trim().is_empty()).count();
+        let filled = layout.headings.iter().rposition(|heading| !heading.trim().is_empty());
         let named = layout.headings.iter().any(|heading| is_like(heading, column));
         std::cmp::Reverse((named, filled))
     };

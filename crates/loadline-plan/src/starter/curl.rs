@@ -31,9 +31,11 @@ struct Curl {
     data_urlencode: Vec<String>,
     #[arg(short = 'F', long)]
     form: Vec<String>,
+    #[arg(short = 'g', long)]
+    globoff: bool,
     /// These change only what curl prints, or ask for what is done anyway.
-    #[arg(short = 's', long = "silent", action = ArgAction::Count, short_aliases = ['S', 'v', 'i', 'f', 'g', 'N'],
-        aliases = ["show-error", "verbose", "include", "fail", "globoff", "no-buffer", "http1.1"])]
+    #[arg(short = 's', long = "silent", action = ArgAction::Count, short_aliases = ['S', 'v', 'i', 'f', 'N'],
+        aliases = ["show-error", "verbose", "include", "fail", "no-buffer", "http1.1"])]
     _display: u8,
     #[arg(short = 'o', long = "output")]
     _output: Option<String>,
@@ -76,5 +78,10 @@ pub fn parse(words: &[String]) -> Result<(String, RequestFlags), PlanError> {
         flags.data.push_binary(format!("{name}={}", byte_serialize(value.as_bytes()).collect::<String>()));
     }
     flags.method = flags.method.or(curl.head.then_some(Method::HEAD));
-    Ok((curl.url.or(curl.named_url).unwrap_or_default(), flags))
+    let mut url = curl.url.or(curl.named_url).unwrap_or_default();
+    // Browsers escape the characters that curl would read as a range or a set.
+    for special in ["[", "]", "{", "}"].into_iter().filter(|_| !curl.globoff) {
+        url = url.replace(&format!("\\{special}"), special);
+    }
+    Ok((url, flags))
 }

@@ -7,6 +7,7 @@ mod shell;
 use std::borrow::Cow;
 
 use http::header;
+use percent_encoding::percent_decode_str;
 use serde_json::value::RawValue;
 use url::{Position, form_urlencoded};
 
@@ -174,20 +175,38 @@ impl Writer {
                 "the body is binary or over 256 KiB; leave it out, and name its file as `body_file` in the plan",
             )
         })?;
-        let is_form =
-            request.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(FORM.as_bytes()));
+        let is = |kind: &str| {
+            request.headers.get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(kind.as_bytes()))
+        };
+        let (is_form, is_multipart) = (is(FORM), is("multipart/form-data"));
         let fields: Vec<_> = form_urlencoded::parse(text.as_bytes()).collect();
         if let Some(json) =
             serde_json::from_str::<&RawValue>(text).ok().filter(|json| json.get().starts_with(['{', '[']))
         {
             let json = self.json("", json, 3)?;
             self.line(3, format!("json: {json}"));
-        } else if is_form && text.split('&').all(|field| field.contains('=')) {
+        } else if is_form
+            && text.split('&').all(|field| field.contains('='))
+            && percent_decode_str(text).decode_utf8().is_ok()
+        {
             let field = |(name, value): &(Cow<str>, Cow<str>)| {
                 (literal(name), self.secrets.template("form field", name, value))
             };
             let fields: Vec<_> = fields.iter().map(field).collect();
             self.pairs("form", &fields);
+        } else if is_multipart && let Some((head, parts)) = text.split_once("; name=\"") {
+            let mut body = literal(head);
+            for part in parts.split("; name=\"") {
+                let name = part.split('"').next().unwrap_or_default();
+                let value =
+                    part.split_once("\r\n\r\n").and_then(|(fields, rest)| Some((fields, rest.split_once("\r\n--")?)));
+                body += "; name=\"";
+                body += &value.map_or(literal(part), |(fields, (value, next))| {
+                    let value = self.secrets.template("form field", name, value);
+                    format!("{}\r\n\r\n{value}\r\n--{}", literal(fields), literal(next))
+                });
+            }
+            self.line(3, format!("body: {}", quote(&body)));
         } else if !text.is_empty() {
             self.line(3, "# Credentials in a text body are not recognized: replace any with {{ env.NAME }}.");
             self.line(3, format!("body: {}", quote(&literal(text))));
@@ -205,7 +224,9 @@ impl Writer {
         let mut items = Vec::new();
         let brackets = if let Ok(object) = serde_json::from_str::<Map<&RawValue>>(json.get()) {
             for (key, value) in object.iter() {
-                items.push(format!("{}: {}", quote(&literal(&key.value)), self.json(&key.value, value, depth + 1)?));
+                // What lies inside a secret is one too.
+                let path = if is_secret(name) { format!("{name}.{}", key.value) } else { key.value.clone() };
+                items.push(format!("{}: {}", quote(&literal(&key.value)), self.json(&path, value, depth + 1)?));
             }
             ["{", "}"]
         } else if let Ok(list) = serde_json::from_str::<Vec<&RawValue>>(json.get()) {

@@ -62,5 +62,7 @@ pub fn is_secret(name: &str) -> bool {
     let name = name.to_lowercase();
     PARTS.iter().any(|part| name.contains(part))
         || name.split(['-', '_', '.']).any(|word| WORDS.contains(&word))
-        || name.ends_with("key")
+        || name
+            .strip_suffix("key")
+            .is_some_and(|kind| !["sort", "partition", "cache", "primary", "foreign"].contains(&kind))
 }

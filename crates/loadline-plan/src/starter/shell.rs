@@ -3,6 +3,8 @@
 use std::{iter::Peekable, str::Chars};
 
 const UNCLOSED: &str = "a quote is never closed; paste the whole command";
+const VARIABLE: &str =
+    "the command uses a shell variable; put `loadline init` before it in that shell, or fill in the value";
 
 pub fn split(command: &str) -> Result<Vec<String>, String> {
     if command.trim_start().starts_with("curl ^\"") || command.starts_with("curl.exe") {
@@ -21,6 +23,7 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
             '$' if chars.next_if_eq(&'\'').is_some() => {
                 quoted(&mut chars, '\'', word.get_or_insert_default(), c_escape)?
             }
+            '$' if starts_variable(&mut chars) => return Err(VARIABLE.into()),
             '|' | ';' | '>' if word.is_none() => return Err("paste one curl command, without what follows it".into()),
             c => word.get_or_insert_default().push(c),
         }
@@ -36,9 +39,14 @@ fn quoted(chars: &mut Input, end: char, word: &mut String, escape: fn(&mut Input
         match chars.next().ok_or(UNCLOSED)? {
             c if c == end => return Ok(()),
             '\\' => escape(chars, word),
+            '$' if end == '"' && starts_variable(chars) => return Err(VARIABLE.into()),
             c => word.push(c),
         }
     }
+}
+
+fn starts_variable(chars: &mut Input) -> bool {
+    chars.peek().is_some_and(|c| c.is_ascii_alphabetic() || "_{(".contains(*c))
 }
 
 fn double_quoted_escape(chars: &mut Input, word: &mut String) {
@@ -49,17 +57,40 @@ fn double_quoted_escape(chars: &mut Input, word: &mut String) {
 }
 
 fn c_escape(chars: &mut Input, word: &mut String) {
-    let (radix, most) = match chars.next_if(|c| !c.is_digit(8)) {
+    let Some(code) = numeric_escape(chars) else {
+        return match chars.next() {
+            Some('n') => word.push('\n'),
+            Some('r') => word.push('\r'),
+            Some('t') => word.push('\t'),
+            Some(c @ ('\\' | '\'' | '"' | '?')) => word.push(c),
+            other => word.extend(['\\'].into_iter().chain(other)),
+        };
+    };
+    // One character may take several escapes: UTF-8 bytes as bash reads them, or UTF-16 units as browsers write them.
+    let (mut ahead, mut codes) = (chars.clone(), vec![code]);
+    while codes.len() < 4 && ahead.next() == Some('\\') {
+        let Some(next) = numeric_escape(&mut ahead) else { break };
+        codes.push(next);
+        let bytes = codes.iter().map(|&code| u8::try_from(code).ok()).collect::<Option<Vec<_>>>();
+        let units = codes.iter().map(|&code| u16::try_from(code).ok()).collect::<Option<Vec<_>>>();
+        let texts =
+            [bytes.and_then(|it| String::from_utf8(it).ok()), units.and_then(|it| String::from_utf16(&it).ok())];
+        if let Some(text) = texts.into_iter().flatten().find(|text| text.chars().count() == 1) {
+            *chars = ahead;
+            return word.push_str(&text);
+        }
+    }
+    word.push(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER));
+}
+
+/// The number after a backslash, as in `351`, `xe9` or `u00e9`.
+fn numeric_escape(chars: &mut Input) -> Option<u32> {
+    let (radix, most) = match chars.next_if(|c| "xuU".contains(*c)) {
         None => (8, 3),
         Some('x') => (16, 2),
         Some('u') => (16, 4),
-        Some('U') => (16, 8),
-        Some('n') => return word.push('\n'),
-        Some('r') => return word.push('\r'),
-        Some('t') => return word.push('\t'),
-        Some(c @ ('\\' | '\'' | '"' | '?')) => return word.push(c),
-        Some(c) => return word.extend(['\\', c]),
+        Some(_) => (16, 8),
     };
     let digits: String = std::iter::from_fn(|| chars.next_if(|c| c.is_digit(radix))).take(most).collect();
-    word.push(u32::from_str_radix(&digits, radix).ok().and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER));
+    u32::from_str_radix(&digits, radix).ok()
 }

@@ -34,6 +34,7 @@ fn a_spreadsheets_export_gives_the_values_of_a_clean_file() {
         CLEAN.replace('\n', ",,\n").into(),
         format!("Code,\nExported 1 May, 2026\n\n{CLEAN}").into(),
         CLEAN.replace("1.50", "code,full_name\n1.50").into(),
+        CLEAN.replace("1.50", "\u{feff}Code,Full Name\n1.50").into(),
     ] {
         assert_eq!(values("d.csv", "", &bytes).unwrap(), VALUES, "{}", String::from_utf8_lossy(&bytes));
     }
@@ -108,4 +109,12 @@ fn each_operation_walks_the_file_exactly_across_threads() {
     threads.into_iter().flat_map(|thread| thread.join().unwrap()).for_each(|row| counts[row] += 1);
     assert_eq!(counts, [3; 100]);
     assert!((0..150).all(|number| take(&scenario, 1) == number % 100));
+}
+
+#[test]
+fn no_row_vanishes_into_a_header_or_a_stray_quote() {
+    let indexed = ",code,full_name\n0,a,b\n1,Code,Full Name\n";
+    assert_eq!(values("d.csv", "", indexed.as_bytes()).unwrap(), ["a|b", "Code|Full Name", "a|b"]);
+    let stray = "code,full_name\na,\"5 inch\nb,y\nc,\"z\"\nd,w\n";
+    assert!(values("d.csv", "", stray.as_bytes()).unwrap_err().contains("quote on line 2"));
 }

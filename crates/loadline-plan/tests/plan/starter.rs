@@ -68,3 +68,22 @@ fn a_command_that_cannot_be_carried_over_says_why() {
         assert!(error.contains(cause), "{command}: {error}");
     }
 }
+
+#[test]
+fn escapes_mean_what_they_do_to_curl_and_the_shell() {
+    let request = sent(r"curl 'http://localhost/x?ids\[\]=1' --data-raw $'caf\xc3\xa9 \ud83d\ude00 \u00e9\u00e8'", &[]);
+    assert_eq!((request.url.query(), &request.body[..]), (Some("ids[]=1"), "café 😀 éè".as_bytes()));
+    assert_eq!(sent("curl localhost -d a=%E9", &[]).body, "a=%E9");
+    assert!(
+        Starter::from_command(r#"curl localhost -H "x-tenant: $TENANT""#).unwrap_err().to_string().contains("variable")
+    );
+}
+
+#[test]
+fn secrets_are_found_in_nested_json_and_in_multipart_bodies() {
+    let json = r#"{"credentials":{"value":"s3cret"},"sortKey":"name"}"#;
+    assert_eq!(sent(&format!("curl localhost --json '{json}'"), &[("API_CREDENTIALS_VALUE", "s3cret")]).body, json);
+    let parts = r#"--b\r\nContent-Disposition: form-data; name="password"\r\n\r\nhunter2\r\n--b--\r\n"#;
+    let command = format!("curl localhost -H 'content-type: multipart/form-data; boundary=b' --data-raw=$'{parts}'");
+    assert_eq!(sent(&command, &[("API_PASSWORD", "hunter2")]).body, parts.replace(r"\r\n", "\r\n"));
+}

@@ -25,7 +25,7 @@ fn describe(server: &Detected) -> String {
     let (name, transport) = (server.name.as_deref().unwrap_or("unnamed"), server.transport);
     let mut text = format!("MCP server: {name}\n");
     let _ = writeln!(text, "Transport: {} ({}), revision {}", transport.name(), transport.title(), server.revision);
-    let _ = writeln!(text, "Sessions: {}", server.record().sessions);
+    let _ = writeln!(text, "Sessions: {}", server.record(1).sessions);
     let _ = writeln!(text, "Tools: {} (? marks an optional argument)", server.tools.len());
     text.extend(server.tools.iter().map(tool));
     text + "\n"

@@ -44,6 +44,7 @@ impl Dashboard {
     pub fn update(&mut self, event: Event<'_>, line: Option<String>) {
         let mut log = |color| self.log.extend(line.clone().map(|line| (line, color)));
         match event {
+            Event::Midway(_) => {}
             Event::Started(_) => log(Color::Reset),
             Event::Notice(_) => log(Color::Red),
             Event::StageEnded(report) => {

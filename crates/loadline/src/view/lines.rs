@@ -39,7 +39,7 @@ impl Lines {
             }
             Event::StageEnded(report) => report.phases.last().map(|phase| verdict(phase, self.is_idle)),
             Event::Notice(notice) => Some(format!("! {}", printable(notice))),
-            Event::Tick { .. } | Event::Observed(_) => None,
+            Event::Tick { .. } | Event::Observed(_) | Event::Midway(_) => None,
         }
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     command::*,
-    stub::{Stub, response},
+    stub::{HANG_UP, Stub, response},
 };
 
 #[test]
@@ -152,4 +152,22 @@ fn a_soak_leaves_a_failing_stage_early() {
         (&report["phases"][0]["planned_seconds"], &report["limiting_signal"]),
         (&json!(1800.0), &json!("errors"))
     );
+}
+
+#[test]
+fn a_server_that_hangs_up_on_requests_fails_although_they_are_resent() {
+    let server = Stub::start(|number, _| if number % 10 == 9 { HANG_UP.to_owned() } else { response(200, "", "") });
+    loadline(&format!("run {} --rate 90 --duration 1s --threads 1", server.url))
+        .exits(4)
+        .says("hung up")
+        .says("sent again");
+}
+
+#[test]
+fn a_connection_cap_that_binds_is_not_blamed_on_the_target() {
+    let _alone = alone();
+    let server = Served::start("queue --slots 100 --service-time 100ms");
+    let run = |flags| loadline(&format!("run {} --duration 2s --slo p95=600ms {flags}", server.url));
+    run("--rate 20 --connections 1 --timeout 1s").exits(5).says("--connections");
+    run("--rate 24 --connections 3 --threads 2").exits(0).says("1 load thread");
 }

@@ -7,6 +7,9 @@ use std::{
     thread,
 };
 
+/// As a reply, closes the connection instead.
+pub const HANG_UP: &str = "hang up";
+
 pub struct Stub {
     pub url: String,
     requests: Arc<Mutex<Vec<String>>>,
@@ -58,6 +61,9 @@ fn serve(stream: TcpStream, seen: &Mutex<Vec<String>>, reply: &dyn Fn(usize, &st
             seen.push(request.clone());
             seen.len() - 1
         };
-        (&stream).write_all(reply(number, &request).as_bytes())?;
+        match reply(number, &request).as_str() {
+            HANG_UP => return Ok(()),
+            reply => (&stream).write_all(reply.as_bytes())?,
+        }
     }
 }
