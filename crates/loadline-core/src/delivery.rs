@@ -1,9 +1,11 @@
 //! The delivery audit's history, and all that follows from it: findings, measurements and the record.
 
+mod aftermath;
 mod check;
 mod finding;
 mod history;
 mod index;
+mod injection;
 mod measure;
 mod moment;
 mod promise;
@@ -11,13 +13,15 @@ mod record;
 mod statistics;
 mod summary;
 
+pub use aftermath::{Aftermath, STEADY_ROLLS};
 pub use check::{Judgement, judge};
 pub use finding::{Code, Finding, Happening, Severity};
 pub use history::{
-    Act, Callback, Case, Execution, Fault, History, Id, Outcome, Recurrence, Reply, Scripted, SenderTimes, Signature,
-    State, Status, Stored, StoredAttempt, Stray, StrayKind, Strays, Trigger,
+    Act, Callback, Case, Execution, Fault, History, Id, Outcome, Recurrence, Reply, Roll, Scripted, SenderTimes,
+    Signature, State, Status, Stored, StoredAttempt, Stray, StrayKind, Strays, Trigger,
 };
 pub use index::{Attempt, Delivery, Index};
+pub use injection::{CALM, Harm, Injection, Victim, chaos};
 pub use measure::{Measure, Measurement, Provenance};
 pub use moment::Moment;
 pub use promise::{Backoff, Guarantee, Next, Promises, RetryPolicy};

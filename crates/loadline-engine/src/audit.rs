@@ -1,16 +1,22 @@
 //! The delivery audit: scenarios over the operations that a sender file declares, then one judgement of it all.
 
+mod capacity;
 mod case;
 mod diagnostics;
+mod fault;
+mod neighbour;
 mod options;
 mod preflight;
 mod record;
 mod recurring;
+mod resilience;
+mod roll;
 mod sample;
 mod scenarios;
 mod session;
 mod stack;
 mod status;
+mod traffic;
 
 use std::{
     io,
@@ -18,7 +24,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use loadline_core::delivery::{Audit, ScenarioStatus, Window, judge};
+use futures_util::future::OptionFuture;
+use loadline_core::delivery::{Audit, Promises, ScenarioStatus, Window, judge};
 use loadline_delivery::{Clock, Receiver, Remote};
 use loadline_load::{NetworkError, Reach};
 use loadline_observe::{Database, DatabaseError};
@@ -30,7 +37,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use self::options::{AuditOptions, Scenario};
-use self::session::Session;
+use self::{fault::Ours, session::Session};
 
 /// How long an interrupted audit waits for the id of a job that is being created, so that it can delete it.
 const CREATION_GRACE: Duration = Duration::from_secs(5);
@@ -75,6 +82,7 @@ impl Auditor {
         let mut sender = file.compile(&options.inputs())?;
         sender.connections.allow_non_local = options.allow_non_local;
         options.check(&sender)?;
+        options.choose_faults(&sender, managed.as_ref())?;
         Ok(Self { options, sender, managed, run_id })
     }
 
@@ -86,7 +94,8 @@ impl Auditor {
             None => None,
         };
         if stack.is_some() || managed.is_none() {
-            run(&mut audit, sender, &options, clock, interrupt, progress).await?;
+            let ours = stack.as_ref().zip(managed.as_ref()).map(|(stack, managed)| Ours::new(stack, managed));
+            run(&mut audit, sender, ours, &options, clock, interrupt, progress).await?;
         }
         if let Some(stack) = stack {
             stack::end(&mut audit, stack, &options, clock, progress);
@@ -106,6 +115,7 @@ impl Auditor {
 async fn run(
     audit: &mut Audit,
     sender: Sender,
+    ours: Option<Ours<'_>>,
     options: &AuditOptions,
     clock: Clock,
     interrupt: &CancellationToken,
@@ -127,7 +137,8 @@ async fn run(
     let receiver = Receiver::start(address, remote.sender.callback.clone(), clock);
     let receiver = receiver.map_err(|error| AuditError::Listen(address, error))?;
     let from = clock.now();
-    let session = Session::new(audit, options, remote, receiver, database, clock, progress);
+    let mut session = Session::new(audit, options, remote, receiver, database, clock, progress);
+    session.ours = ours;
     record::describe(audit, &session);
 
     let (mut quiet, mut obstacle) = (Duration::ZERO, None);
@@ -141,20 +152,25 @@ async fn run(
             session.perform(position, *scenario).await;
         }
         if !session.history.borrow().executions.is_empty() {
+            let Promises { lease, reconcile_interval, .. } = session.remote.sender.promises;
+            let has_faults = !session.history.borrow().faults.is_empty();
+            let period = options.settle.max(if has_faults { lease + reconcile_interval } else { Duration::ZERO });
             progress("Watching for late duplicates");
-            sleep(options.settle).await;
-            quiet = options.settle;
+            sleep(period).await;
+            quiet = period;
             session.last_look().await;
         }
     };
     let interrupted = async {
         interrupt.cancelled().await;
+        let _no_more_faults = OptionFuture::from(session.ours.as_ref().map(|ours| ours.injecting.lock())).await;
         timeout(CREATION_GRACE, session.creating.write()).await
     };
     tokio::select! {
         () = work => {}
         _ = interrupted => {}
     }
+    audit.errors.extend(session.undo_fault().await.err());
     audit.errors.extend(session.delete_jobs().await);
 
     let Session { receiver, history, observations, scenarios, .. } = session;

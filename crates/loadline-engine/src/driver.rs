@@ -1,16 +1,20 @@
 //! The one stage driver: offers a stage's load, feeds ticks and readings to the judge, and records the result.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::ControlFlow,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use loadline_core::{
     judge::{Baseline, Sampler, Watch},
     record::{Phase, PhaseKind, Report},
     resources::{Incident, IncidentKind, Observation},
+    search::{Finding, Search, Step},
     stage::{Judged, Stage},
     tally::Tally,
 };
-use loadline_load::{Failure, Generator};
+use loadline_load::{Failure, Generator, Progress};
 use loadline_observe::{Observers, own_cpu_time};
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -27,8 +31,39 @@ const DOWN: Duration = Duration::from_secs(5);
 /// A long stage has its samples saved this often.
 const CHECKPOINT: Duration = Duration::from_secs(60);
 
-pub struct Driver {
-    pub generator: Generator,
+/// What offers a stage's load. The methods are those of [`Generator`].
+pub trait Offer {
+    fn begin(&mut self, stage: &Stage) -> Instant;
+    async fn next(&mut self) -> Progress;
+    fn leave(&mut self);
+    fn abandon(&mut self);
+    fn shed(&mut self) {}
+}
+
+impl Offer for Generator {
+    fn begin(&mut self, stage: &Stage) -> Instant {
+        Self::begin(self, stage)
+    }
+
+    async fn next(&mut self) -> Progress {
+        Self::next(self).await
+    }
+
+    fn leave(&mut self) {
+        Self::leave(self);
+    }
+
+    fn abandon(&mut self) {
+        Self::abandon(self);
+    }
+
+    fn shed(&mut self) {
+        Self::shed(self);
+    }
+}
+
+pub struct Driver<G = Generator> {
+    pub generator: G,
     pub observers: Observers,
     pub report: Report,
     pub interrupt: CancellationToken,
@@ -42,10 +77,24 @@ pub struct Driver {
     pub faulted: Vec<String>,
 }
 
-impl Driver {
+impl<G: Offer> Driver<G> {
     /// Whether the run must end: the user has interrupted it, or something has happened that voids it.
     pub fn must_stop(&self) -> bool {
         self.interrupt.is_cancelled() || !self.report.incidents.is_empty()
+    }
+
+    /// Runs the stage that a search asks for next, and tells it the verdict.
+    pub async fn advance(&mut self, search: &mut Search, listener: Listener<'_>) -> ControlFlow<Finding> {
+        let stage = match search.next_step() {
+            Step::Run(stage) => stage,
+            Step::Done(finding) => return ControlFlow::Break(finding),
+        };
+        let judged = self.stage(stage.kind.name(), &stage, listener).await;
+        if !self.interrupt.is_cancelled() {
+            Baseline::learn(&mut self.baseline, &judged.phase);
+            search.record(&judged);
+        }
+        ControlFlow::Continue(())
     }
 
     pub async fn stage(&mut self, name: &str, stage: &Stage, listener: Listener<'_>) -> Judged {

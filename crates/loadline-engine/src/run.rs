@@ -1,17 +1,16 @@
 //! One run of one scenario, from its checks before any load to its concluded report.
 
-use std::{num::NonZero, sync::Arc, thread, time::Duration};
+use std::{num::NonZero, ops::ControlFlow, sync::Arc, thread, time::Duration};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude, fixed_finding},
-    judge::Baseline,
     record::{GeneratorRecord, Mode, OperationParams, Phase, Report, SCHEMA_VERSION, Settings},
     resources::Role,
     rules::Rules,
     schedule::Load,
-    search::{Finding, Search, Step},
+    search::{Finding, Search},
     stage::Stage,
     tally::{Tally, Timing},
     units::{Percentile, to_millis},
@@ -242,14 +241,8 @@ impl Run {
 
     async fn search(&mut self, mut search: Search, listener: Listener<'_>) -> Finding {
         while !self.driver.must_stop() {
-            let stage = match search.next_step() {
-                Step::Run(stage) => stage,
-                Step::Done(finding) => return finding,
-            };
-            let judged = self.driver.stage(stage.kind.name(), &stage, listener).await;
-            if !self.driver.interrupt.is_cancelled() {
-                Baseline::learn(&mut self.driver.baseline, &judged.phase);
-                search.record(&judged);
+            if let ControlFlow::Break(finding) = self.driver.advance(&mut search, listener).await {
+                return finding;
             }
             self.checkpoint(&search.finding_so_far(), listener);
         }

@@ -92,6 +92,8 @@ status:
 metrics:
   scrape:
     http: "{{ targets.api }}/metrics"
+  leader: cronlite_leader_is_leader
+  in_flight: cronlite_dispatcher_events_in_flight
   names:
     - cronlite_leader_is_leader
     - cronlite_dispatcher_delivery_attempts_total

@@ -18,7 +18,7 @@ use serde::Deserialize;
 pub use self::{
     api::{Api, Given, SenderOperation},
     callback::{CallbackShape, IdPlace},
-    managed::{Managed, StackChoice},
+    managed::{Managed, StackChoice, Store},
     promises::Timings,
     scheme::{Algorithm, Encoding, Key, Part, Scheme, TimePlace},
     status::StatusShape,
@@ -115,6 +115,10 @@ struct MetricsSpec {
     scrape: At<OperationSpec>,
     /// The metrics to keep.
     names: Vec<String>,
+    /// The gauge that is 1 on the leader, and 0 on the others.
+    leader: Option<String>,
+    /// The gauge of the callbacks that an instance has in flight.
+    in_flight: Option<String>,
 }
 
 /// PostgreSQL queries for --diagnostic. They run in read-only transactions.
@@ -175,6 +179,8 @@ pub struct Sender {
     pub status: Option<StatusShape>,
     pub fires_every: Option<Duration>,
     pub metric_names: Vec<String>,
+    pub leader_gauge: Option<String>,
+    pub in_flight_gauge: Option<String>,
     pub queries: Option<Queries>,
     pub limitations: Vec<String>,
     /// The values of the environment variables that the file reads, any of which may be secret.
@@ -287,6 +293,8 @@ impl SenderFile {
             status: spec.status.as_ref().map(StatusShape::compile).transpose()?,
             fires_every: spec.recurring.as_ref().map(every).transpose()?,
             metric_names: spec.metrics.iter().flat_map(|metrics| metrics.names.clone()).collect(),
+            leader_gauge: spec.metrics.as_ref().and_then(|metrics| metrics.leader.clone()),
+            in_flight_gauge: spec.metrics.as_ref().and_then(|metrics| metrics.in_flight.clone()),
             queries: spec.database.clone().map(|DatabaseSpec { executions, attempts, gauges }| Queries {
                 executions,
                 attempts,

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod document;
+mod faults;
 mod findings;
 mod json;
 mod timings;
@@ -90,6 +91,7 @@ pub fn answer(audit: &Audit) -> Answer {
         answer.row("Delivered", &format!("{} of {}{more}", show_count(total(|it| it.delivered)), show_count(accepted)));
     }
     timings::headline(audit).into_iter().for_each(|line| answer.row("End to end", &line));
+    faults::summarise(audit, &mut answer);
     if let Some(window) = audit.watched.filter(|_| accepted > 0) {
         let [whole, quiet] = [window.until.since(window.from), window.quiet].map(show_duration);
         answer.row("Watched", &format!("{whole}, the last {quiet} for late duplicates"));
@@ -97,7 +99,7 @@ pub fn answer(audit: &Audit) -> Answer {
     audit.errors.iter().chain(&audit.missed_gate).for_each(|error| answer.advise(error));
     for group in findings::by_code(audit) {
         let execution = group[0].execution_id.as_ref().map(|id| format!(" in {id}")).unwrap_or_default();
-        answer.advise(&format!("{}{execution}: {}.", group[0].code.name(), group[0].evidence));
+        answer.advise(&format!("{}{execution}: {}.", group[0].code.name(), findings::evidence(audit, &group[0])));
     }
     answer
 }

@@ -42,9 +42,13 @@ impl Processes {
         Ok(Self { claim, working_directory: plan.directory.clone(), services: RefCell::default() })
     }
 
+    pub fn data_directory(&self) -> PathBuf {
+        self.claim.directory.join("data")
+    }
+
     pub fn start(&self, service: &ServicePlan) -> Result<(), StackError> {
         let directory = &self.claim.directory;
-        let local = |text: &String| text.replace(DATA_DIRECTORY, &directory.join("data").to_string_lossy());
+        let local = |text: &String| text.replace(DATA_DIRECTORY, &self.data_directory().to_string_lossy());
         let mark = directory.join(&service.name).to_string_lossy().into_owned();
         let spawn = || {
             let log = File::options().create(true).append(true).open(self.log_path(&service.name))?;

@@ -76,6 +76,14 @@ impl Stack {
         &self.plan
     }
 
+    /// Where `stack.data` is on this machine. Under Compose it is a volume.
+    pub fn data_directory(&self) -> Option<std::path::PathBuf> {
+        match &self.runner {
+            Runner::Processes(processes) => Some(processes.data_directory()),
+            Runner::Compose(_) => None,
+        }
+    }
+
     /// What the stack had to do without.
     pub fn notes(&self) -> &[String] {
         &self.notes

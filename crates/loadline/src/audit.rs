@@ -12,8 +12,8 @@ use clap::{
     value_parser,
 };
 use loadline_core::{
-    delivery::{Audit, ScenarioStatus},
-    units::{parse_duration, parse_positive_duration},
+    delivery::{Audit, Injection, ScenarioStatus},
+    units::{Rate, parse_duration, parse_positive_duration},
 };
 use loadline_engine::audit::{AuditError, AuditOptions, Auditor, Scenario};
 use loadline_plan::{
@@ -22,6 +22,7 @@ use loadline_plan::{
     stack::Backend,
 };
 use loadline_report::audit as report;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     exit::{Exit, Fatal},
@@ -30,12 +31,18 @@ use crate::{
 
 const ALL: &str = "all";
 
+fn scenarios() -> impl Iterator<Item = Scenario> {
+    Scenario::ALL.into_iter().chain(Scenario::EXTRA)
+}
+
 #[derive(Debug, clap::Args)]
 pub struct AuditArgs {
     /// A sender file, or a built-in sender: cronlite, alertmanager
     sender: String,
     #[command(flatten)]
     scenarios: ScenarioArgs,
+    #[command(flatten)]
+    faults: FaultArgs,
     #[command(flatten)]
     target: SenderArgs,
     #[command(flatten)]
@@ -53,7 +60,7 @@ pub struct AuditArgs {
 struct ScenarioArgs {
     /// What to run, with commas between
     #[arg(long, value_name = "NAMES", default_value = "smoke", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(Scenario::ALL.map(Scenario::name).into_iter().chain([ALL])))]
+    #[arg(value_parser = PossibleValuesParser::new(scenarios().map(Scenario::name).chain([ALL])))]
     scenario: Vec<String>,
     /// Executions for each scenario, or for each concurrency of one
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1_000_000))]
@@ -74,9 +81,38 @@ struct ScenarioArgs {
     /// Wait out the sender's real backoff, or shorten it where the sender allows
     #[arg(long, value_name = "PROFILE", default_value = "real-policy", value_parser = ["real-policy", "fast-test"])]
     retry_profile: String,
-    /// The seed of the random values in the sender file's templates
+    /// The seed of `chaos`, and of the random values in the sender file's templates
     #[arg(long, value_name = "N", default_value_t = 1)]
     random_seed: u64,
+    /// How long the receiver takes to answer in `concurrent`, `load` and `capacity`
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    receiver_delay: Duration,
+    /// The highest rate that `capacity` tries
+    #[arg(long, value_name = "N")]
+    max_rate: Option<Rate>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Faults")]
+struct FaultArgs {
+    /// Triggers a second, while faults are injected or neighbours are noisy
+    #[arg(long, alias = "chaos-trigger-rate", value_name = "N", default_value = "10")]
+    trigger_rate: Rate,
+    /// How long a fault lasts; in `chaos`, on average
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_positive_duration)]
+    fault_duration: Duration,
+    /// About how long `chaos` goes on injecting faults
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = parse_positive_duration)]
+    chaos_duration: Duration,
+    /// What `chaos` injects, in order, such as pause:leader:8s,kill:holder [default: drawn from --random-seed]
+    #[arg(long, value_name = "KIND:TARGET[:DURATION]", value_delimiter = ',', conflicts_with = "chaos_duration")]
+    chaos_faults: Vec<Injection>,
+    /// Run no recurring job during faults, so that `leader-failover` does not wait for a fire
+    #[arg(long)]
+    no_cron: bool,
+    /// Give the built-in stand-in a defect to be found; `loadline serve scheduler --help` lists them
+    #[arg(long, value_name = "DEFECT", value_delimiter = ',')]
+    plant: Vec<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -171,7 +207,7 @@ impl StackArgs {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Safety")]
 struct SafetyArgs {
-    /// Allow what can disturb the sender's other users, such as `load`
+    /// Allow what can disturb the sender's other users, such as `load` and faults
     #[arg(long)]
     allow_disruptive: bool,
     /// Allow a sender or database that is not on a loopback address
@@ -210,7 +246,7 @@ fn parse_throughput(text: &str) -> Result<f64, &'static str> {
 
 impl AuditArgs {
     fn options(&self, file: &SenderFile) -> Result<AuditOptions, PlanError> {
-        let Self { scenarios, target, receiver, safety, output, .. } = self;
+        let Self { scenarios, faults, target, receiver, safety, output, .. } = self;
         let address = |flag, text: &String| Address::parse(text).map_err(|why| PlanError::flag(flag, why));
         let variable = |name: &Option<String>| {
             Some(env::var(name.as_ref()?).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
@@ -219,7 +255,7 @@ impl AuditArgs {
         let public_url = receiver.receiver_public_url.as_ref().map(|url| address("--receiver-public-url", url));
         let mut chosen = Vec::new();
         for name in &scenarios.scenario {
-            let named = Scenario::ALL.into_iter().filter(|scenario| name == ALL || name == scenario.name());
+            let named = self::scenarios().filter(|it| name == it.name() || (name == ALL && Scenario::ALL.contains(it)));
             chosen.extend(named.filter(|scenario| !chosen.contains(scenario)).collect::<Vec<_>>());
         }
         let api_key = target.api_key.clone().or_else(|| variable(&file.variables().api_key));
@@ -256,6 +292,14 @@ impl AuditArgs {
             poll_interval: scenarios.poll_interval,
             settle: scenarios.settle,
             seed: scenarios.random_seed,
+            trigger_rate: faults.trigger_rate,
+            receiver_delay: scenarios.receiver_delay,
+            max_rate: scenarios.max_rate,
+            faults: faults.chaos_faults.clone(),
+            fault_duration: faults.fault_duration,
+            chaos_duration: faults.chaos_duration,
+            no_cron: faults.no_cron,
+            planted: faults.plant.clone(),
             min_load_throughput: output.min_load_throughput.filter(|least| *least > 0.0),
             dispatch_mode: target.dispatch_mode.clone(),
             keep_data: safety.keep_data,
@@ -267,13 +311,14 @@ impl AuditArgs {
     }
 }
 
-pub async fn audit(args: Box<AuditArgs>) -> Result<Exit, Fatal> {
+/// Runs an audit and saves it. Also gives its answer, and whether the saving went well.
+pub async fn perform(args: &AuditArgs, interrupt: &CancellationToken) -> Result<(Audit, String, Exit), Fatal> {
     let file = SenderFile::load(&args.sender)?;
     let auditor = Auditor::prepare(&file, args.options(&file)?)?;
-    let OutputArgs { output: directory, json, fail_on_correctness, .. } = &args.output;
+    let directory = &args.output.output;
     report::prepare(directory)?;
     let progress = |line: &str| output::progress(output::printable(line));
-    let audit = auditor.run(&signals::interruption()?, &progress).await?;
+    let audit = auditor.run(interrupt, &progress).await?;
 
     // The answer is still worth printing when the disk has filled up.
     let saving = report::save(&audit, directory).map_or_else(|error| Fatal::from(error).report(), |()| Exit::Done);
@@ -281,6 +326,12 @@ pub async fn audit(args: Box<AuditArgs>) -> Result<Exit, Fatal> {
     if saving == Exit::Done {
         summary += &format!("\nReport: {}\n", directory.join(report::HTML_FILE).display());
     }
+    Ok((audit, summary, saving))
+}
+
+pub async fn audit(args: Box<AuditArgs>) -> Result<Exit, Fatal> {
+    let (audit, summary, saving) = perform(&args, &signals::interruption()?).await?;
+    let OutputArgs { json, fail_on_correctness, .. } = &args.output;
     if *json {
         output::progress(summary.trim_end());
         output::write(|out| report::write_json(&audit, out))?;

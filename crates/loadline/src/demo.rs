@@ -1,12 +1,15 @@
-//! `loadline demo`: discovers a server whose capacity is known, and prints the truth beside the finding.
+//! `loadline demo`: discovers a server whose capacity is known, and audits a scheduler with a planted loss.
 
+use clap::Parser;
 use loadline_core::{
+    delivery::Code,
     record::Profile,
     units::{show_number, show_percent},
 };
 use loadline_plan::{Plan, yaml::Source};
 
 use crate::{
+    audit::{self, AuditArgs},
     exit::{Exit, Fatal},
     output,
     run::{LoadArgs, Measured, OutputArgs, measure},
@@ -18,6 +21,15 @@ const SERVICE_MILLIS: u32 = 25;
 const CAPACITY: f64 = (SLOTS * 1000 / SERVICE_MILLIS) as f64;
 /// The demo has found what was planted when it is this close.
 const TOLERANCE: f64 = 0.1;
+const AUDIT: &str = "audit cronlite --stack=process --scenario=crash-recovery --allow-disruptive \
+                     --plant=mark-before-send --requeue-threshold=3s --fault-duration=2s --trigger-rate=20 \
+                     --retry-backoff=1s --timeout=10s --output";
+
+#[derive(Parser)]
+struct AuditLine {
+    #[command(flatten)]
+    args: AuditArgs,
+}
 
 #[derive(Debug, clap::Args)]
 pub struct DemoArgs {
@@ -49,5 +61,27 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
     let mut answer = saved.answer.clone();
     answer.row("True capacity", &format!("{truth}; the last stable rate is {} {side} that", show_percent(miss.abs())));
     saved.print(&answer, args.output.json)?;
-    Ok(saved.exit.max(if miss.abs() <= TOLERANCE { Exit::Done } else { Exit::Invalid }))
+    if interrupt.is_cancelled() {
+        return Ok(Exit::Interrupted);
+    }
+
+    output::progress("\nNext, a scheduler with a planted defect: it calls a crashed instance's work delivered.");
+    let words = AUDIT.split_whitespace().map(Into::into).chain([saved.directory.join("audit").into_os_string()]);
+    let (audit, summary, saving) = audit::perform(&AuditLine::parse_from(words).args, &interrupt).await?;
+    let lost = audit.findings().iter().filter(|finding| finding.code == Code::MissingCallback).count();
+    let found = match lost {
+        0 => "The planted loss was not found.".to_owned(),
+        _ => format!("The planted loss was found: {lost} accepted, called delivered and never sent."),
+    };
+    if args.output.json {
+        output::progress(format_args!("{summary}{found}"));
+    } else {
+        output::print(format_args!("\n{summary}{found}\n"))?;
+    }
+    Ok(saved.exit.max(saving).max(match audit.interrupted {
+        true => Exit::Interrupted,
+        false if !audit.errors.is_empty() => Exit::SetupFailed,
+        false if miss.abs() <= TOLERANCE && lost > 0 => Exit::Done,
+        false => Exit::Invalid,
+    }))
 }

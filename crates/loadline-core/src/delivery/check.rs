@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod fate;
+mod leadership;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,8 @@ mod timeline;
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    Callback, Code, Delivery, Finding, Guarantee, History, Index, Moment, Outcome, Promises, Severity, StrayKind,
-    Strays, Summary, summary::Summing,
+    Aftermath, Callback, Code, Delivery, Finding, Guarantee, History, Index, Moment, Outcome, Promises, Severity,
+    StrayKind, Strays, Summary, aftermath, summary::Summing,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -23,6 +24,8 @@ pub struct Judgement {
     /// For each case, whether a backlog was still being delivered when the watch ended.
     pub draining: Vec<bool>,
     pub strays: Strays,
+    /// One for each fault of the history.
+    pub aftermaths: Vec<Aftermath>,
 }
 
 /// A finding, before it is given its execution and timeline.
@@ -73,6 +76,7 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
         checker.file(delivery);
     }
     checker.missed_fires(&fires);
+    checker.leadership();
 
     let mut strays = history.strays.clone();
     for callbacks in index.unknown() {
@@ -83,7 +87,8 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
     }
     let Checker { mut findings, draining, .. } = checker;
     findings.sort_by_key(|finding| (finding.severity, finding.code));
-    Judgement { findings, summaries: sums.into_iter().map(Summing::finish).collect(), draining, strays }
+    let aftermaths = aftermath::of_each(history, &index);
+    Judgement { aftermaths, findings, summaries: sums.into_iter().map(Summing::finish).collect(), draining, strays }
 }
 
 /// A sender that is slow is not one that loses. It is behind if, near the end, long-awaited callbacks still came.
@@ -143,7 +148,7 @@ impl Checker<'_> {
         let timeline = timeline::of(delivery, self.history);
         self.findings.extend(self.breaches.drain(..).map(|Breach { code, evidence, explained_by }| Finding {
             code,
-            severity: match explained_by.is_some() || code == Code::RetryTiming {
+            severity: match explained_by.is_some() || matches!(code, Code::RetryTiming | Code::NeighbourDelay) {
                 true => Severity::Warning,
                 false => Severity::Critical,
             },

@@ -42,6 +42,9 @@ codes! {
     RetryTiming "wrong_retry_timing" "a retry came earlier or later than promised",
     MissedFire "missed_cron_fire" "a scheduled time passed with no execution",
     ExtraFire "extra_cron_fire" "an execution that the schedule does not call for",
+    TwoLeaders "two_leaders" "more than one instance led at once",
+    NoLeader "no_leader" "no instance led, with no fault in force",
+    NeighbourDelay "delayed_by_neighbour" "held up by another receiver's failures",
 }
 
 impl Code {
@@ -73,7 +76,7 @@ pub struct Finding {
     pub severity: Severity,
     pub scenario: String,
     pub case: u32,
-    /// Absent for a fire that never happened.
+    /// Absent for a fire that never happened, and for the leadership.
     pub execution_id: Option<Id>,
     pub evidence: String,
     /// The injected fault that the sender's guarantee allows this for, as an index into the record's `faults`.

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::Moment;
+use super::{Moment, Promises};
 use crate::units::millis;
 
 /// An execution's or an attempt's id, as the sender wrote it.
@@ -22,6 +22,8 @@ pub struct History {
     pub callbacks: Vec<Callback>,
     pub strays: Strays,
     pub faults: Vec<Fault>,
+    /// In order of time.
+    pub rolls: Vec<Roll>,
     /// When the receiver stopped listening. Nothing can be said of later times.
     pub watched_until: Moment,
 }
@@ -38,6 +40,9 @@ pub struct Case {
     pub script: Vec<Scripted>,
     pub concurrency: u32,
     pub recurrence: Option<Recurrence>,
+    /// The longest that a first callback may take beside a noisy neighbour.
+    #[serde(skip)]
+    pub patience: Option<Duration>,
     pub began_at: Moment,
     /// When the audit stopped waiting for this case. Absent if it was cut short.
     pub ended_at: Option<Moment>,
@@ -292,19 +297,54 @@ impl Strays {
 }
 
 /// Something that the audit did to one of the sender's services.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Fault {
     pub scenario: String,
     pub kind: String,
     pub service: String,
+    /// How the service was chosen, such as `leader`.
+    pub target: String,
     /// Whether it was seen to take effect. One that did not explains nothing.
     pub landed: bool,
     pub began_at: Moment,
-    /// When it was undone.
+    /// When its undoing began.
+    pub lifted_at: Option<Moment>,
+    /// When it was undone, and the service was ready.
     pub ended_at: Option<Moment>,
 }
 
+/// What the instances said of themselves at one time.
+#[derive(Debug, Clone, Serialize)]
+pub struct Roll {
+    /// The traffic that was running.
+    pub case: u32,
+    pub at: Moment,
+    /// Absent if the sender does not say who leads.
+    pub leaders: Option<Vec<String>>,
+    /// Those that did not answer.
+    pub silent: Vec<String>,
+}
+
+impl Roll {
+    pub fn leaders(&self) -> &[String] {
+        self.leaders.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        self.silent.is_empty() && self.leaders.as_ref().is_none_or(|leaders| !leaders.is_empty())
+    }
+}
+
 impl History {
+    /// When something that is `due` is overdue. After a fault, the sender may first have to outwait a lease.
+    pub fn deadline(&self, promises: &Promises, began: Moment, due: Moment) -> Moment {
+        let plain = due + promises.timeout;
+        match self.fault_during(began, plain).map(|fault| &self.faults[fault]) {
+            Some(fault) => due.max(fault.ended_at.unwrap_or(self.watched_until)) + promises.lease + promises.timeout,
+            None => plain,
+        }
+    }
+
     /// The last fault that was in force at some time from `from` to `until`, as an index into `faults`.
     pub fn fault_during(&self, from: Moment, until: Moment) -> Option<usize> {
         self.faults.iter().rposition(|fault| {

@@ -19,6 +19,9 @@ pub struct Promises {
     /// How long a delivery stays with an instance that has died.
     #[serde(rename = "lease_ms", with = "millis")]
     pub lease: Duration,
+    /// How often the sender looks for leases that have run out.
+    #[serde(rename = "reconcile_interval_ms", with = "millis")]
+    pub reconcile_interval: Duration,
     pub retry: Option<RetryPolicy>,
 }
 

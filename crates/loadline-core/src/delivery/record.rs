@@ -78,6 +78,8 @@ pub struct Observations {
     pub database: Vec<Gauge>,
     /// What was done to the managed stack.
     pub process_control: Vec<super::Happening>,
+    /// The record of the `capacity` search.
+    pub capacity: Option<crate::record::Report>,
     /// CPU time that the receiver's thread used.
     pub receiver_cpu_seconds: Option<f64>,
     /// How long the checker took.
@@ -183,7 +185,12 @@ impl Audit {
                 };
                 let reason = format!("{} of `{}` undecided: {why}", show_count(undecided), case.label);
                 scenario.mark(ScenarioStatus::Inconclusive, reason);
-            } else if overdue > 0 && self.history.fault_during(case.began_at, self.history.watched_until).is_none() {
+            } else if overdue > 0
+                && self
+                    .history
+                    .fault_during(case.began_at, case.ended_at.unwrap_or(self.history.watched_until))
+                    .is_none()
+            {
                 let reason = format!("{} of `{}` arrived, but later than --timeout", show_count(overdue), case.label);
                 scenario.mark(ScenarioStatus::Failed, reason);
             }

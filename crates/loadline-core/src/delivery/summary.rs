@@ -13,6 +13,8 @@ pub struct Counts {
     pub accepted: u64,
     pub refused: u64,
     pub unknown: u64,
+    /// Unknown, until a callback showed that the sender had taken it.
+    pub settled: u64,
     /// Accepted, and answered with a 2xx at least once.
     pub delivered: u64,
     /// Accepted, never delivered, and given up by the sender.
@@ -63,7 +65,10 @@ impl Summing {
         let (attempts, accepted) = (delivery.attempts(), delivery.accepted());
         match delivery.outcome() {
             Outcome::Refused => counts.refused += 1,
-            Outcome::Unknown => counts.unknown += 1,
+            Outcome::Unknown => {
+                counts.unknown += 1;
+                counts.settled += u64::from(!callbacks.is_empty());
+            }
             Outcome::Accepted => {
                 let gave_up = execution.status.as_ref().is_some_and(|status| status.state == State::Failed);
                 let due = delivery.owed_from() + promises.timeout;

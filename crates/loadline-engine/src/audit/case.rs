@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use loadline_core::delivery::{Case, ScenarioStatus, Scripted};
@@ -67,7 +68,10 @@ impl Session<'_> {
         let texts = [("run_id", &self.run_id), ("scenario", &scenario), ("job_name", &name), ("callback_url", &url)];
         let texts = texts.into_iter().chain(sender.secrets.first().map(|secret| ("secret", secret)));
         let mut job = Job(texts.map(|(name, text)| (name.to_owned(), Value::text(text.clone()))).collect());
-        let seconds = sender.promises.reply_timeout.as_secs_f64().ceil() as u64;
+        // A reply that is meant to be held for longer gets a job that waits for it.
+        let promised = sender.promises.reply_timeout;
+        let held = script.iter().map(|reply| reply.delay).filter(|delay| *delay >= promised).max();
+        let seconds = held.map_or(promised, |delay| delay + Duration::from_secs(3)).as_secs_f64().ceil() as u64;
         job.0.push(("reply_timeout_seconds".to_owned(), Value::number(seconds)));
 
         let mut secrets = sender.secrets.clone();
@@ -110,6 +114,17 @@ impl Session<'_> {
         let open = self.add_case(case, job, verifier);
         self.receiver.open(token.as_deref(), open.hook.clone());
         Ok(open)
+    }
+
+    /// Whether a job can be told how long to wait for a reply.
+    pub fn sets_reply_timeout(&self) -> bool {
+        let api = &self.remote.sender.instances[0];
+        api.setup.iter().chain([&api.trigger]).any(|operation| operation.uses("reply_timeout_seconds"))
+    }
+
+    /// A case whose replies take --receiver-delay.
+    pub fn delayed(&self, label: impl Into<String>) -> Opening<'static> {
+        Opening::new(label, &[Scripted { delay: self.options.receiver_delay, ..Scripted::ACCEPT }])
     }
 
     /// Another case on the same job and URL.

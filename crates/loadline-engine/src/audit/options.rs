@@ -5,9 +5,13 @@ use std::{
     time::Duration,
 };
 
+use loadline_core::{
+    delivery::{Injection, Victim, chaos},
+    units::Rate,
+};
 use loadline_plan::{
     Address,
-    sender::{Inputs, Sender, StackChoice, Timings},
+    sender::{Inputs, Managed, Sender, StackChoice, Timings},
     stack::Backend,
 };
 use url::Url;
@@ -29,11 +33,18 @@ pub enum Scenario {
     Recurring,
     Retry,
     Load,
+    DuplicateRace,
+    CrashRecovery,
+    LeaderFailover,
+    DatabaseOutage,
+    Chaos,
+    NoisyNeighbour,
+    Capacity,
 }
 
 impl Scenario {
     /// What `--scenario all` runs, in order.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 14] = [
         Self::Baseline,
         Self::Smoke,
         Self::ColdWarm,
@@ -44,7 +55,13 @@ impl Scenario {
         Self::Recurring,
         Self::Retry,
         Self::Load,
+        Self::DuplicateRace,
+        Self::CrashRecovery,
+        Self::LeaderFailover,
+        Self::DatabaseOutage,
     ];
+    /// Those that are run only when they are named.
+    pub const EXTRA: [Self; 3] = [Self::Chaos, Self::NoisyNeighbour, Self::Capacity];
 
     pub fn name(self) -> &'static str {
         self.words().0
@@ -67,11 +84,22 @@ impl Scenario {
             Self::Recurring => ("recurring", "the job fires once at each due time, and each fire is delivered once"),
             Self::Retry => ("retry", "failed deliveries are retried as often and as late as promised, and no more"),
             Self::Load => ("load", "at each concurrency, every trigger is accepted and delivered once"),
+            Self::DuplicateRace => ("duplicate-race", "a delivery that outlasts its lease is not sent a second time"),
+            Self::CrashRecovery => ("crash-recovery", "nothing is lost when an instance is killed in mid-delivery"),
+            Self::LeaderFailover => ("leader-failover", "one other instance takes the lead, and no fire is missed"),
+            Self::DatabaseOutage => ("database-outage", "all that was accepted is delivered, and recorded as such"),
+            Self::Chaos => ("chaos", "through every fault, nothing is lost, and only a fault causes a repeat"),
+            Self::NoisyNeighbour => ("noisy-neighbour", "failing receivers do not hold up a healthy one"),
+            Self::Capacity => ("capacity", "some rate is sustained, and nothing is lost in the search for it"),
         }
     }
 
     fn is_disruptive(self) -> bool {
-        self == Self::Load
+        matches!(self, Self::Load | Self::DuplicateRace) || self.injects_faults() || Self::EXTRA.contains(&self)
+    }
+
+    pub(super) fn injects_faults(self) -> bool {
+        matches!(self, Self::CrashRecovery | Self::LeaderFailover | Self::DatabaseOutage | Self::Chaos)
     }
 
     pub(super) fn needs_callbacks(self) -> bool {
@@ -101,6 +129,19 @@ pub struct AuditOptions {
     pub poll_interval: Duration,
     pub settle: Duration,
     pub seed: u64,
+    /// Of the steady traffic that faults and neighbours are tried under.
+    pub trigger_rate: Rate,
+    pub receiver_delay: Duration,
+    /// Where `capacity` stops climbing.
+    pub max_rate: Option<Rate>,
+    /// What `chaos` injects. With none, a schedule is drawn from the seed.
+    pub faults: Vec<Injection>,
+    pub fault_duration: Duration,
+    pub chaos_duration: Duration,
+    /// Leaves the recurring job out of the scenarios with faults.
+    pub no_cron: bool,
+    /// Defects for the stand-in to have.
+    pub planted: Vec<String>,
     pub min_load_throughput: Option<f64>,
     pub dispatch_mode: String,
     pub keep_data: bool,
@@ -131,6 +172,58 @@ impl AuditOptions {
             return refuse("--diagnostic: the sender file has no `database` queries".to_owned());
         } else if self.diagnostic && self.database_url.is_none() {
             return refuse("--diagnostic reads PostgreSQL; pass --database-url, or use --start-compose".to_owned());
+        }
+        Ok(())
+    }
+
+    /// Refuses a fault on anything but a declared service of the audit's own stack, and draws the schedule of `chaos`.
+    pub(super) fn choose_faults(&mut self, sender: &Sender, managed: Option<&Managed>) -> Result<(), AuditError> {
+        let refuse = |why: String| Err(AuditError::Options(why));
+        let has_chaos = self.scenarios.contains(&Scenario::Chaos);
+        if !self.faults.is_empty() && !has_chaos {
+            return refuse("--chaos-faults are what `chaos` injects; add it to --scenario".to_owned());
+        } else if !self.planted.is_empty() && !managed.is_some_and(Managed::is_stand_in) {
+            return refuse(
+                "--plant puts a defect in the built-in stand-in, which this audit does not start".to_owned(),
+            );
+        }
+        let Some(scenario) = self.scenarios.iter().find(|scenario| scenario.injects_faults()) else { return Ok(()) };
+        let Some(managed) = managed else {
+            return refuse(format!(
+                "`{}` kills or stops services, and does so only in a stack that the audit starts; use --stack process \
+                 or --start-compose in place of a running sender",
+                scenario.name()
+            ));
+        };
+        let services: Vec<_> = managed.plan.started().map(|service| service.name.as_str()).collect();
+        let obstacle = |victim: &Victim| match victim {
+            Victim::Leader | Victim::Follower if sender.leader_gauge.is_none() => {
+                Some("the sender file has no `metrics.leader`".to_owned())
+            }
+            Victim::Follower if managed.instances.len() < 2 => Some("the stack has only one instance".to_owned()),
+            Victim::Holder if sender.in_flight_gauge.is_none() => {
+                Some("the sender file has no `metrics.in_flight`".to_owned())
+            }
+            Victim::Database if managed.store.is_none() => {
+                Some("it is not part of the stack; leave out --database-url, or declare `managed.database`".to_owned())
+            }
+            Victim::Service(name) if !services.contains(&name.as_str()) => {
+                Some(format!("the stack declares only {}", services.join(", ")))
+            }
+            _ => None,
+        };
+        let outage = self.scenarios.contains(&Scenario::DatabaseOutage).then_some(&Victim::Database);
+        for victim in self.faults.iter().map(|fault| &fault.victim).chain(outage) {
+            if let Some(why) = obstacle(victim) {
+                return refuse(format!("`{}` cannot be given a fault: {why}", victim.name()));
+            }
+        }
+        if has_chaos && self.faults.is_empty() {
+            let mut victims: Vec<_> = Victim::ROLES.into_iter().filter(|victim| obstacle(victim).is_none()).collect();
+            if !victims.contains(&Victim::Leader) {
+                victims.extend(managed.instances.iter().map(|(name, _)| Victim::Service(name.clone())));
+            }
+            self.faults = chaos(self.seed, self.chaos_duration, self.fault_duration, &victims);
         }
         Ok(())
     }

@@ -50,6 +50,8 @@ pub(super) fn blank(sender: &Sender, options: &AuditOptions, run_id: String, clo
         ("requeue_threshold", show_duration(promises.lease)),
         ("dispatch_mode", options.dispatch_mode.clone()),
         ("random_seed", options.seed.to_string()),
+        ("trigger_rate", show_number(options.trigger_rate.get())),
+        ("receiver_delay", show_duration(options.receiver_delay)),
         ("keep_data", options.keep_data.to_string()),
     ];
     Audit {
@@ -78,6 +80,8 @@ pub(super) fn blank(sender: &Sender, options: &AuditOptions, run_id: String, clo
 /// Adds what is known only once the sender's addresses are.
 pub(super) fn describe(audit: &mut Audit, session: &Session) {
     let instances = session.remote.sender.instances.iter().filter_map(|api| api.urls().next());
+    let faults: Vec<_> = session.options.faults.iter().map(ToString::to_string).collect();
+    audit.configuration.extend((!faults.is_empty()).then(|| ("chaos_faults", faults.join(","))));
     audit.configuration.extend([
         ("instances", instances.map(authority).collect::<Vec<_>>().join(", ")),
         ("receiver_addr", session.receiver.address().to_string()),

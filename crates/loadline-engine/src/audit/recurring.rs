@@ -1,8 +1,7 @@
 //! The `recurring` scenario: a job that fires by the sender's own clock.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, rc::Rc, time::Duration};
 
-use futures_util::future::join_all;
 use loadline_core::delivery::{Execution, Id, Moment, Recurrence, ScenarioStatus, SenderTimes};
 
 use super::{
@@ -14,36 +13,50 @@ const LISTING_PERIOD: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
     pub async fn recurring(&self) -> Result<(), String> {
-        let (sender, api) = (&self.remote.sender, self.remote.api());
-        let (Some(every), Some(stop)) = (sender.fires_every, &api.recurring_stop) else {
+        let (Some(open), Some(every)) = (self.open_recurring().await?, self.remote.sender.fires_every) else {
             self.mark(ScenarioStatus::Skipped, "the sender file has no `recurring`");
             return Ok(());
         };
-        let open =
-            self.open(Opening { setup: api.recurring_setup.as_ref(), ..Opening::accepting("recurring") }).await?;
-        let (from, count) = (self.clock.now(), self.options.sample_count);
-        let recurrence = Recurrence { every, from, until: from.floor(every) + every * count };
-        self.history.borrow_mut().cases[open.number()].recurrence = Some(recurrence);
+        self.follow_fires(&open, self.clock.now().floor(every) + every * self.options.sample_count).await
+    }
 
+    /// `None` if the sender has no jobs that fire by themselves.
+    pub async fn open_recurring(&self) -> Result<Option<Rc<Open>>, String> {
+        let (Some(every), Some(setup)) = (self.remote.sender.fires_every, &self.remote.api().recurring_setup) else {
+            return Ok(None);
+        };
+        let open = self.open(Opening { setup: Some(setup), ..Opening::accepting("recurring") }).await?;
+        let from = self.clock.now();
+        self.history.borrow_mut().cases[open.number()].recurrence = Some(Recurrence { every, from, until: from });
+        Ok(Some(open))
+    }
+
+    /// Waits for each fire that is due by `until` and for its delivery, stops the job and closes the case.
+    pub async fn follow_fires(&self, open: &Open, until: Moment) -> Result<(), String> {
+        let extend = |recurrence: &mut Recurrence| {
+            recurrence.until = until;
+            *recurrence
+        };
+        let recurrence = self.history.borrow_mut().cases[open.number()].recurrence.as_mut().map(extend);
+        let (Some(recurrence), Some(stop)) = (recurrence, &self.remote.api().recurring_stop) else { return Ok(()) };
+        let (count, period) = (recurrence.due().count(), LISTING_PERIOD.min(recurrence.every / 4));
         for (number, due) in (1..).zip(recurrence.due()) {
-            (self.progress)(&format!("recurring: fire {number} of {count} is due at {}", due.timestamp()));
-            // The first listing comes late, so that it does not compete with the fire that it looks for.
-            while !self.has_fired(&open, due) && self.clock.now() < due + sender.promises.timeout {
-                self.clock.sleep_until(self.clock.now().max(due) + LISTING_PERIOD.min(every / 4)).await;
-                self.find_fires(&open).await;
+            if due > self.clock.now() {
+                (self.progress)(&format!("recurring: fire {number} of {count} is due at {}", due.timestamp()));
             }
-            if let Some(why) = open.status_error.take().filter(|_| !self.has_fired(&open, due)) {
+            let deadline = self.history.borrow().deadline(&self.remote.sender.promises, due, due);
+            // The first listing comes late, so that it does not compete with the fire that it looks for.
+            while !self.has_fired(open, due) && self.clock.now() < deadline {
+                self.clock.sleep_until(self.clock.now().max(due) + period).await;
+                self.find_fires(open).await;
+            }
+            if let Some(why) = open.status_error.take().filter(|_| !self.has_fired(open, due)) {
                 return Err(format!("the job's executions could not be listed: {why}"));
             }
         }
         self.require("stop", &self.call(stop, &open.job).await)?;
-        self.find_fires(&open).await;
-        // Statuses are read long after the callbacks, and so say nothing of the sender's lag.
-        open.polled.set(false);
-        let members = open.members.borrow().clone();
-        join_all(members.into_iter().map(|position| self.follow(&open, position, None))).await;
-        self.settle_statuses(&open).await;
-        self.close(&open);
+        self.find_fires(open).await;
+        self.drain(open).await;
         Ok(())
     }
 

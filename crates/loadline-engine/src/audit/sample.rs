@@ -73,11 +73,17 @@ impl Session<'_> {
             };
             let position = self.add_execution(open, execution);
             let triggered = self.remote.trigger(&open.job, &correlation_id, number).await;
-            let execution = &mut self.history.borrow_mut().executions[position];
-            (execution.id, execution.trigger) = (triggered.id, Some(triggered.trigger));
+            {
+                let execution = &mut self.history.borrow_mut().executions[position];
+                (execution.id, execution.trigger) = (triggered.id, Some(triggered.trigger));
+            }
 
             let Some(why) = self.remote.explain(&triggered.reply) else { return Some(position) };
             if !self.met_rate_limit(&triggered.reply) {
+                // Not even a 401 is final then: some senders say that when their database is down.
+                if self.may_have_met_fault(now) {
+                    break;
+                }
                 open.failures.borrow_mut().get_or_insert((why, 0)).1 += 1;
                 open.halted.update(|halted| halted || matches!(triggered.reply.status, Some(401 | 403)));
                 break;
@@ -103,21 +109,25 @@ impl Session<'_> {
 
     pub fn expectation(&self, open: &Open, position: usize, progress: Progress) -> Expectation {
         let promises = &self.remote.sender.promises;
+        let history = self.history.borrow();
+        let execution = &history.executions[position];
+        let began =
+            execution.trigger.as_ref().map(|it| it.ended_at).or(execution.times.scheduled_at).unwrap_or_default();
         let (owes_callback, since, wait) = match progress {
             Progress { attempts: 0, .. } => {
-                let execution = &self.history.borrow().executions[position];
-                let began = execution.trigger.as_ref().map(|it| it.ended_at).or(execution.times.scheduled_at);
                 let wait = if open.hook.script.is_empty() { promises.retry_window().1 } else { Duration::ZERO };
-                (true, began.unwrap_or_default(), wait)
+                (true, began, wait)
             }
             Progress { accepted: true, at, .. } => (false, at, Duration::ZERO),
-            Progress { reply: Reply::Open, at, .. } => (true, at, promises.reply_timeout),
+            Progress { reply: Reply::Open, at, .. } => {
+                (true, at, open.hook.script.iter().map(|reply| reply.delay).fold(promises.reply_timeout, Duration::max))
+            }
             Progress { reply, attempts, at, .. } => match promises.after(reply, attempts as usize) {
                 Next::Retry { latest, .. } => (true, at, latest),
                 Next::GiveUp | Next::Unpromised => (false, at, Duration::ZERO),
             },
         };
-        Expectation { owes_callback, since, deadline: since + wait + promises.timeout }
+        Expectation { owes_callback, since, deadline: history.deadline(promises, began, since + wait) }
     }
 
     /// Returns when the execution has ended or is overdue. The checker, not this, says which.

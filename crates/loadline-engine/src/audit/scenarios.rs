@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use loadline_core::{
-    delivery::{Act, Call, Next, Reply, ScenarioStatus, Scripted},
+    delivery::{Act, Call, Harm, Next, Reply, ScenarioStatus, Scripted, Victim},
     units::show_duration,
 };
 use loadline_delivery::{Job, Receiver};
@@ -42,6 +42,13 @@ impl Session<'_> {
             Scenario::SlowReceiver => self.slow_receiver().await?,
             Scenario::Recurring => self.recurring().await?,
             Scenario::Retry => self.retry().await?,
+            Scenario::DuplicateRace => self.duplicate_race().await?,
+            Scenario::CrashRecovery => self.one_fault(Harm::Kill, Victim::Holder).await?,
+            Scenario::LeaderFailover => self.leader_failover().await?,
+            Scenario::DatabaseOutage => self.one_fault(Harm::Stop, Victim::Database).await?,
+            Scenario::Chaos => self.chaos().await?,
+            Scenario::NoisyNeighbour => self.noisy_neighbour().await?,
+            Scenario::Capacity => self.capacity().await?,
             Scenario::Smoke | Scenario::WarmSequential => {
                 let open = self.open(Opening::accepting(scenario.name())).await?;
                 open.polled.set(count <= MOST_POLLED);
@@ -58,7 +65,7 @@ impl Session<'_> {
             Scenario::Concurrent | Scenario::Load => {
                 for &level in &self.options.concurrency {
                     (self.progress)(&format!("{}: concurrency {level}", scenario.name()));
-                    let open = self.open(Opening::accepting(format!("concurrency {level}"))).await?;
+                    let open = self.open(self.delayed(format!("concurrency {level}"))).await?;
                     open.polled.set(count as usize * self.options.concurrency.len() <= MOST_POLLED as usize);
                     self.samples(&open, count, level).await;
                 }

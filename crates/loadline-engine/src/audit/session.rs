@@ -13,7 +13,7 @@ use loadline_observe::Database;
 use loadline_plan::sender::{Given, SenderOperation};
 use tokio::sync::RwLock;
 
-use super::{AuditOptions, Progress, case::Open};
+use super::{AuditOptions, Progress, case::Open, fault::Ours};
 
 /// Some limiters refill only in whole seconds of silence, so all requests wait, and for a little over one.
 const RATE_LIMIT_PAUSE: Duration = Duration::from_millis(1100);
@@ -28,6 +28,7 @@ pub(super) struct Session<'a> {
     /// The receiver as the sender is to address it, with no final slash.
     pub public_url: String,
     pub database: Option<Database>,
+    pub ours: Option<Ours<'a>>,
     pub progress: Progress<'a>,
     pub history: RefCell<History>,
     pub observations: RefCell<Observations>,
@@ -63,6 +64,7 @@ impl<'a> Session<'a> {
             receiver,
             public_url: public_url.trim_end_matches('/').to_owned(),
             database,
+            ours: None,
             progress,
             history: RefCell::default(),
             observations: audit.observations.clone().into(),

@@ -1,6 +1,9 @@
 //! Starts the sender's own stack for an audit, and ends it or leaves it running.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use loadline_core::delivery::{Audit, Happening};
 use loadline_delivery::{Clock, Secrets};
@@ -11,10 +14,12 @@ use loadline_plan::{
 use loadline_stack::Stack;
 use tokio_util::sync::CancellationToken;
 
-use super::{AuditError, AuditOptions, Progress, record::skip_all};
+use super::{AuditError, AuditOptions, Progress, Scenario, record::skip_all};
 
 /// The name under which a container reaches this machine.
 const HOST: &str = "host.docker.internal";
+/// Every fault is followed by a wait of one lease, and a stand-in has no production setting to be true to.
+const STAND_IN_LEASE: Duration = Duration::from_secs(5);
 
 /// Lays out the stack, if one was asked for, and points `options` at it. Starts nothing.
 pub(super) fn lay_out(
@@ -27,7 +32,14 @@ pub(super) fn lay_out(
     let lay_out = |it: &AuditOptions| file.lay_out(&choice, &it.inputs(), it.database_url.as_deref(), run_id);
     // Whether the backoff can be shortened depends on what the stack runs, and the stack is given the backoff.
     options.timings.stand_in = lay_out(options)?.is_stand_in();
-    let managed = lay_out(options)?;
+    let tests_lease = |scenario: &Scenario| scenario.injects_faults() || *scenario == Scenario::DuplicateRace;
+    if options.timings.stand_in && options.scenarios.iter().any(tests_lease) {
+        options.timings.lease.get_or_insert(STAND_IN_LEASE);
+    }
+    let mut managed = lay_out(options)?;
+    for service in managed.plan.services.iter_mut().filter(|service| service.stand_in) {
+        service.command.extend(options.planted.iter().map(|defect| format!("--defect={defect}")));
+    }
     options.base_urls = managed.instances.iter().map(|(_, url)| url.clone()).collect();
     options.database_url = managed.database_url.clone().or(options.database_url.take());
     if choice.backend == Backend::Compose {
@@ -53,7 +65,8 @@ pub(super) async fn start(
     } else {
         "as processes".into()
     };
-    audit.stand_in = managed.is_stand_in().then(|| format!("the built-in stand-in for {}", audit.sender));
+    let planted: String = options.planted.iter().map(|defect| format!(", with `{defect}` planted")).collect();
+    audit.stand_in = managed.is_stand_in().then(|| format!("the built-in stand-in for {}{planted}", audit.sender));
     audit.environment.insert("stack", format!("{count} instances {place}"));
     progress(&format!("Starting {count} instances of {} {place}", audit.stand_in.as_ref().unwrap_or(&audit.sender)));
     let secrets = Secrets::default();

@@ -1,6 +1,6 @@
 //! Status look-ups: one at a time at low volume, and by the page otherwise.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use loadline_core::delivery::{Id, Outcome, ScenarioStatus, SenderTimes, State, Status};
@@ -20,6 +20,8 @@ impl Session<'_> {
     /// Looks at widening intervals, until every status is terminal or overdue.
     pub async fn settle_statuses(&self, open: &Open) {
         let (mut pending, mut pause) = (self.unsettled(open), self.options.poll_interval);
+        // Many pages are slow to read, and so are read more rarely.
+        let longest_pause = pause.max(Duration::from_millis(1000 + open.members.borrow().len() as u64));
         let deadline = |position: &usize| {
             let progress = self.id_at(*position).map(|id| self.receiver.progress(&id)).unwrap_or_default();
             self.expectation(open, *position, progress).deadline
@@ -27,7 +29,7 @@ impl Session<'_> {
         while let Some(deadline) = pending.iter().map(deadline).max() {
             self.clock.sleep_until(deadline.min(self.clock.now() + pause)).await;
             let is_last = self.clock.now() >= deadline;
-            (pending, pause) = (self.look(open, &pending).await, pause * 4);
+            (pending, pause) = (self.look(open, &pending).await, (pause * 4).min(longest_pause));
             if is_last {
                 break;
             }
@@ -58,15 +60,20 @@ impl Session<'_> {
         let wants_all = open.polled.get() || self.remote.sender.instances[0].list.is_some();
         let is_wanted = |(number, position): &(usize, &usize)| {
             let execution = &history.executions[**position];
-            let is_accepted = execution.trigger.as_ref().is_none_or(|it| it.outcome == Outcome::Accepted);
             let is_delivered = || execution.id.as_ref().is_some_and(|id| self.receiver.progress(id).accepted);
-            is_accepted && !self.is_settled(**position) && (wants_all || number % SAMPLING == 0 || !is_delivered())
+            self.is_accepted(**position)
+                && !self.is_settled(**position)
+                && (wants_all || number % SAMPLING == 0 || !is_delivered())
         };
         let members = members.iter().enumerate().filter(|_| self.remote.sender.status.is_some());
         members.filter(is_wanted).map(|(_, position)| *position).collect()
     }
 
-    fn is_settled(&self, position: usize) -> bool {
+    pub fn is_accepted(&self, position: usize) -> bool {
+        self.history.borrow().executions[position].trigger.as_ref().is_none_or(|it| it.outcome == Outcome::Accepted)
+    }
+
+    pub fn is_settled(&self, position: usize) -> bool {
         self.history.borrow().executions[position].status.as_ref().is_some_and(|status| status.state.is_terminal())
     }
 

@@ -25,7 +25,7 @@ pub struct ManagedSpec {
     receiver_port: Option<u16>,
 }
 
-/// The service that --diagnostic reads.
+/// The service that --diagnostic reads, and that a database fault hits.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DatabaseSpec {
@@ -51,7 +51,18 @@ pub struct Managed {
     pub instances: Vec<(String, String)>,
     pub database_url: Option<String>,
     pub receiver_port: u16,
+    /// The database, if it is the stack's own and so may be faulted.
+    pub store: Option<Store>,
 }
+
+#[derive(Debug, Clone)]
+pub enum Store {
+    Service(String),
+    /// A file in the stack's data directory.
+    Sqlite(String),
+}
+
+const SQLITE_FILE: &str = "sender.db";
 
 impl Managed {
     pub fn is_stand_in(&self) -> bool {
@@ -76,11 +87,16 @@ impl SenderFile {
             return Err(PlanError::new("the sender file has no `stack` and `managed` to start; use --base-url"));
         };
         let mut scope = Scope::new(&self.source, inputs.environment);
-        scope.set_param("database_url", database_url.unwrap_or(&format!("{DATA_DIRECTORY}/sender.db")));
+        let own_file = format!("{DATA_DIRECTORY}/{SQLITE_FILE}");
+        scope.set_param("database_url", database_url.unwrap_or(&own_file));
         let password = uuid::Uuid::new_v4().simple().to_string();
         scope.set_param("password", &password);
         let laid_out = self.prepare(&mut scope, inputs).and_then(|_| spec.compile(stack, choice.backend, scope));
         let mut managed = laid_out.map_err(|fault| self.source.refuse(fault))?;
+        let mut words = managed.plan.services.iter().flat_map(|service| service.env.values().chain(&service.command));
+        if choice.backend == Backend::Process && words.any(|word| word.contains(&own_file)) {
+            managed.store = Some(Store::Sqlite(SQLITE_FILE.to_owned()));
+        }
         let prefix = format!("{}-", managed.plan.project);
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
         match &choice.project {
@@ -112,12 +128,13 @@ impl ManagedSpec {
             return Err(self.instances.fault("name at least one service"));
         }
         let database = self.database.as_ref().and_then(|database| Some((database, find(&database.service)?.address?)));
+        let store = database.map(|(database, _)| Store::Service(database.service.value.clone()));
         let database_url = database.map(|(database, address)| {
             scope.set_param("address", &address.to_string());
             scope.constant(database.url.text())
         });
         let (database_url, receiver_port) = (database_url.transpose()?, self.receiver_port.unwrap_or(0));
-        Ok(Managed { plan, instances, database_url, receiver_port })
+        Ok(Managed { plan, instances, database_url, receiver_port, store })
     }
 }
 

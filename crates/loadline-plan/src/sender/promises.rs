@@ -26,6 +26,8 @@ pub struct PromisesSpec {
     reply_timeout: Option<Text>,
     /// How long a delivery stays with an instance that has died. By default 2m.
     lease: Option<Text>,
+    /// How often the sender looks for leases that have run out. By default 1s.
+    reconcile_interval: Option<Text>,
     /// Without it, retries are neither required nor judged.
     retry: Option<At<RetrySpec>>,
 }
@@ -83,7 +85,8 @@ impl PromisesSpec {
     pub(super) fn compile(&self, scope: &Scope, timings: &Timings) -> Result<(Promises, bool), Fault> {
         let fast = self.retry.as_ref().and_then(|retry| retry.value.fast_test.as_ref()).filter(|_| timings.fast_test);
         let fast = fast.filter(|fast| timings.stand_in || !fast.stand_in_only || timings.backoff.is_some());
-        let (mut reply_timeout, mut lease) = (None, None);
+        let (mut reply_timeout, mut lease, mut reconcile_interval) = (None, None, None);
+        set(&mut reconcile_interval, &self.reconcile_interval, scope, parse_positive_duration)?;
         set(&mut reply_timeout, &self.reply_timeout, scope, parse_positive_duration)?;
         set(&mut reply_timeout, fast.map_or(&None, |fast| &fast.reply_timeout), scope, parse_positive_duration)?;
         set(&mut lease, &self.lease, scope, parse_positive_duration)?;
@@ -100,6 +103,7 @@ impl PromisesSpec {
             timeout: timings.timeout,
             reply_timeout: reply_timeout.unwrap_or(Duration::from_secs(10)),
             lease: timings.lease.or(lease).unwrap_or(Duration::from_secs(120)),
+            reconcile_interval: reconcile_interval.unwrap_or(Duration::from_secs(1)),
             retry,
         };
         Ok((promises, fast.is_some() || timings.backoff.is_some()))

@@ -8,7 +8,7 @@ use loadline_core::{
 };
 
 use super::{
-    CSV_FILE, HTML_FILE, JSON_FILE, MARKDOWN_FILE, answer, findings,
+    CSV_FILE, HTML_FILE, JSON_FILE, MARKDOWN_FILE, answer, faults, findings,
     timings::{self, measured, name},
 };
 use crate::{
@@ -39,7 +39,7 @@ pub(super) fn of(audit: &Audit, index: &Index) -> Document {
     let sections: [(_, Vec<Block>, _); 15] = [
         ("Environment and configuration", settings(audit), ""),
         ("Correctness findings", findings::correctness(audit), "the checker found nothing"),
-        ("Scenario summary", vec![scenarios(audit)], ""),
+        ("Scenario summary", vec![scenarios(audit), faults::table(audit)], ""),
         ("Baseline HTTP latency", vec![calls(true)], "the baseline scenario measures this"),
         ("API latency", [manual(&[Measure::ApiTriggerLatency]), vec![calls(false)]].concat(), "no request succeeded"),
         ("Scheduler accuracy", recurring, "the recurring scenario measures this"),
@@ -126,8 +126,8 @@ fn throughput(audit: &Audit) -> Vec<Block> {
         row
     });
     let names = ["Case", "Accepted", "Deliveries", "Success", "Retried", "Given up", "Duplicated", "Bad signatures"];
-    let note = "Each slot waits for its callback before it triggers again, so these rates are not a capacity.";
-    vec![Block::Table(Table::new(&names, &[0], rows)), Block::Note(note.to_owned())]
+    let note = "These are the rates that each case happened to run at. Only the `capacity` scenario finds a capacity.";
+    vec![Block::Table(Table::new(&names, &[0], rows)), Block::Note(note.to_owned()), faults::stages(audit)]
 }
 
 fn tallied<K: ToString>(counts: impl IntoIterator<Item = (K, u64)>) -> Cell {

@@ -34,13 +34,20 @@ pub(super) fn correctness(audit: &Audit) -> Vec<Block> {
     blocks
 }
 
+pub(super) fn evidence(audit: &Audit, finding: &Finding) -> String {
+    let excuse = match finding.explained_by.map(|number| (number + 1, &audit.history.faults[number])) {
+        Some((number, fault)) => format!(", explained by fault {number}, the {} of {}", fault.kind, fault.service),
+        None if finding.code.is_duplicate() && !audit.history.faults.is_empty() => ", which no fault explains".into(),
+        None => String::new(),
+    };
+    finding.evidence.clone() + &excuse
+}
+
 pub(super) fn listed(audit: &Audit, wanted: fn(Code) -> bool) -> Vec<Block> {
     let groups = || by_code(audit).filter(|group| wanted(group[0].code));
     let rows = groups().flat_map(|group| group.iter().take(MOST_LISTED)).map(|finding| {
-        let fault = finding.explained_by.map(|fault| &audit.history.faults[fault]);
-        let excuse = fault.map(|it| format!(", explained by the {} of {}", it.kind, it.service)).unwrap_or_default();
         let execution = finding.execution_id.as_deref().map(str::to_owned);
-        let evidence = finding.evidence.clone() + &excuse;
+        let evidence = evidence(audit, finding);
         vec![finding.code.name().into(), finding.scenario.as_str().into(), execution.into(), evidence.into()]
     });
     let mut blocks =

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use loadline_core::delivery::{
-    Audit, Callback, Case, Delivery, Execution, Fault, Finding, Index, Measure, Measurement, PREFLIGHT, Strays, Summary,
+    Aftermath, Audit, Callback, Case, Delivery, Execution, Fault, Finding, Index, Measure, Measurement, PREFLIGHT,
+    Roll, Strays, Summary,
 };
 use serde::{Serialize, Serializer};
 
@@ -13,11 +14,20 @@ struct Document<'a, C, E> {
     audit: &'a Audit,
     duration_ms: f64,
     findings: &'a [Finding],
-    faults: &'a [Fault],
+    faults: Vec<FaultEntry<'a>>,
+    rolls: &'a [Roll],
     strays: &'a Strays,
     cases: C,
     unknown_callbacks: Vec<&'a Callback>,
     executions: E,
+}
+
+#[derive(Serialize)]
+struct FaultEntry<'a> {
+    #[serde(flatten)]
+    fault: &'a Fault,
+    #[serde(flatten)]
+    aftermath: &'a Aftermath,
 }
 
 #[derive(Serialize)]
@@ -99,7 +109,14 @@ pub(super) fn write(audit: &Audit, index: &Index, out: &mut impl Write) -> io::R
         audit,
         duration_ms: audit.finished_at.millis_since(audit.started_at),
         findings: audit.findings(),
-        faults: &audit.history.faults,
+        faults: audit
+            .history
+            .faults
+            .iter()
+            .zip(&audit.judgement.aftermaths)
+            .map(|(fault, aftermath)| FaultEntry { fault, aftermath })
+            .collect(),
+        rolls: &audit.history.rolls,
         strays: &audit.judgement.strays,
         cases: Each(|| audit.cases().map(|(case, summary)| CaseEntry { case, summary })),
         unknown_callbacks: index.unknown().flatten().copied().collect(),

@@ -9,7 +9,7 @@ use crate::{
     document::{Block, Cell, Table, Tone},
     html::{
         axis::Axis,
-        chart::{Band, Chart, Dot, Stroke},
+        chart::{Band, Chart, Dot, Mark, Stroke},
     },
 };
 
@@ -82,11 +82,17 @@ pub(super) fn chart(audit: &Audit, index: &Index) -> Option<Block> {
         let (from, to) = (seconds(case.began_at), seconds(case.ended_at.unwrap_or(end)));
         chart.tips.push((from.midpoint(to), name(case)));
     }
-    chart.bands.extend(audit.history.faults.iter().map(|fault| Band {
+    chart.bands.extend(audit.history.faults.iter().filter(|fault| fault.landed).map(|fault| Band {
         from: seconds(fault.began_at),
         to: seconds(fault.ended_at.unwrap_or(end)),
         tone: Tone::Bad,
     }));
+    for (number, fault) in (1..).zip(&audit.history.faults).filter(|(_, fault)| fault.landed) {
+        let at = seconds(fault.began_at);
+        chart.marks.push(Mark { at, label: format!("{number}: {}", fault.kind), tone: Tone::Bad });
+        chart.tips.push((at, format!("{} of {} ({})", fault.kind, fault.service, fault.target)));
+    }
+    chart.tips.sort_by(|a, b| a.0.total_cmp(&b.0));
     chart.dots = dots;
     (chart.dots.len() > 1).then(|| chart.into())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Checker;
 use crate::{
-    delivery::{Code, Delivery, Guarantee, Moment, Next, Reply, State},
+    delivery::{Code, Delivery, Guarantee, Next, Reply, State},
     units::show_duration,
 };
 
@@ -22,12 +22,18 @@ impl Checker<'_> {
         let says = status.map_or("", |status| &*status.text);
         self.database(delivery);
         let owed_retry = self.retries(delivery);
+        if let Some((first, patience)) = callbacks.first().zip(case.patience)
+            && first.arrived_at > delivery.owed_from() + patience
+        {
+            let [waited, patience] = [first.arrived_at.since(delivery.owed_from()), patience].map(show_duration);
+            self.breach(Code::NeighbourDelay, format!("it waited {waited}, where {patience} is allowed"));
+        }
 
         let last_end = callbacks.iter().map(|callback| callback.ended_at.unwrap_or(self.history.watched_until)).max();
         let unreachable = case.script.is_empty();
         let wait = if unreachable { self.promises.retry_window().1 } else { owed_retry.unwrap_or_default() };
         let since = last_end.unwrap_or(delivery.owed_from());
-        let deadline = self.deadline(delivery.owed_from(), since + wait);
+        let deadline = self.history.deadline(self.promises, delivery.owed_from(), since + wait);
         let overdue = self.history.watched_until >= deadline;
         let waited = || show_duration(self.history.watched_until.since(since));
         let accepted = delivery.accepted().is_some();
@@ -84,18 +90,6 @@ impl Checker<'_> {
             self.breach(Code::RetryCount, evidence);
         }
         accepted || callbacks.last().map_or(state.is_some(), |last| last.reply != Reply::Open)
-    }
-
-    /// When something that is `due` is overdue. After a fault, the sender may first have to outwait a lease.
-    pub(super) fn deadline(&self, began: Moment, due: Moment) -> Moment {
-        let plain = due + self.promises.timeout;
-        match self.history.fault_during(began, plain).map(|fault| &self.history.faults[fault]) {
-            Some(fault) => {
-                let undone = fault.ended_at.unwrap_or(self.history.watched_until);
-                due.max(undone) + self.promises.lease + self.promises.timeout
-            }
-            None => plain,
-        }
     }
 
     /// Holds the attempts up to the first success to the policy. Returns the longest wait for a retry still owed.

@@ -28,7 +28,7 @@ impl Checker<'_> {
             // Fires are looked for until the case ends, and no longer.
             let (Some(recurrence), Some(ended)) = (case.recurrence, case.ended_at) else { continue };
             for due in recurrence.due().filter(|due| !fires.contains(&(number, *due))) {
-                if ended >= self.deadline(due, due) {
+                if ended >= self.history.deadline(self.promises, due, due) {
                     self.breach(Code::MissedFire, format!("no execution is scheduled for {}", due.timestamp()));
                     let times = SenderTimes { scheduled_at: Some(due), ..SenderTimes::default() };
                     let execution = Execution { case: number, times, ..Execution::default() };

@@ -22,6 +22,7 @@ fn promises() -> Promises {
         timeout: Duration::from_secs(10),
         reply_timeout: Duration::from_secs(5),
         lease: Duration::from_secs(60),
+        reconcile_interval: Duration::from_secs(1),
         retry: Some(RetryPolicy {
             on: vec![429..=429, 500..=599],
             never: vec![400..=499],
@@ -82,7 +83,16 @@ impl Story {
 
     fn fault(self, began: u64, ended: u64, landed: bool) -> Self {
         let [scenario, kind, service] = ["crash", "kill", "one"].map(str::to_owned);
-        let fault = Fault { scenario, kind, service, landed, began_at: at(began), ended_at: Some(at(ended)) };
+        let fault = Fault {
+            scenario,
+            kind,
+            service,
+            landed,
+            began_at: at(began),
+            lifted_at: Some(at(ended)),
+            ended_at: Some(at(ended)),
+            target: String::new(),
+        };
         self.with(|history| history.faults.push(fault))
     }
 

@@ -5,7 +5,7 @@ use crate::delivery::{Delivery, Happening, History, Outcome, Reply, State};
 /// A sender that repeats itself without end would otherwise fill the report.
 const MOST_CALLBACKS: usize = 12;
 
-pub(super) fn of(Delivery { execution, callbacks, .. }: Delivery, history: &History) -> Vec<Happening> {
+pub(super) fn of(Delivery { execution, callbacks, case }: Delivery, history: &History) -> Vec<Happening> {
     let mut timeline = Vec::new();
     let mut add = |at, what: String| timeline.push(Happening { at, what });
     match (&execution.trigger, execution.times.scheduled_at) {
@@ -40,8 +40,11 @@ pub(super) fn of(Delivery { execution, callbacks, .. }: Delivery, history: &Hist
         Some(status) => add(status.seen_at, format!("status read as {}", status.text)),
         None => {}
     }
-    let began = timeline.iter().map(|happening| happening.at).min().unwrap_or(history.watched_until);
-    for fault in history.faults.iter().filter(|fault| fault.ended_at.is_none_or(|ended| ended >= began)) {
+    let began = timeline.iter().map(|happening| happening.at).min().unwrap_or(case.began_at);
+    let last =
+        callbacks.last().filter(|last| last.reply.is_success()).map_or(history.watched_until, |it| it.arrived_at);
+    let faults = history.faults.iter().filter(|fault| fault.landed && fault.began_at <= last);
+    for fault in faults.filter(|fault| fault.ended_at.is_none_or(|ended| ended >= began)) {
         let name = format!("{} of {}", fault.kind, fault.service);
         timeline.push(Happening { at: fault.began_at, what: format!("fault: {name}") });
         timeline.extend(fault.ended_at.map(|at| Happening { at, what: format!("fault undone: {name}") }));

@@ -1,0 +1,50 @@
+//! How long the sender took to get over each fault.
+
+use serde::Serialize;
+
+use super::{Fault, History, Index, Moment, Outcome, Roll};
+
+/// A sender has recovered once this many roll calls in a row find it whole.
+pub const STEADY_ROLLS: usize = 3;
+
+/// A time is absent if it does not apply, or was not seen before the next fault or the end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Aftermath {
+    /// From the start of a fault on the leader until another instance led.
+    pub failover_ms: Option<f64>,
+    /// From the start of its undoing until every instance answered, and one led.
+    pub recovery_ms: Option<f64>,
+    /// From the start of its undoing until all that was owed by its end had been delivered.
+    pub drain_ms: Option<f64>,
+}
+
+pub(super) fn of_each(history: &History, index: &Index) -> Vec<Aftermath> {
+    let of = |(number, fault): (usize, &Fault)| {
+        let next = history.faults.get(number + 1).map_or(history.watched_until, |next| next.began_at);
+        let rolls = &history.rolls[..history.rolls.partition_point(|roll| roll.at <= next)];
+        let (before, after) = rolls.split_at(rolls.partition_point(|roll| roll.at <= fault.began_at));
+        let led = before.last().is_some_and(|roll| roll.leaders().contains(&fault.service));
+        let successor = after.iter().find(|roll| led && roll.leaders().iter().any(|it| *it != fault.service));
+        let undone = fault.lifted_at.zip(fault.ended_at);
+        Aftermath {
+            failover_ms: successor.map(|roll| roll.at.millis_since(fault.began_at)),
+            recovery_ms: undone.and_then(|(lifted, _)| Some(recovered(after, lifted)?.millis_since(lifted))),
+            drain_ms: undone
+                .and_then(|(lifted, ended)| Some(drained(index, fault, ended)?.millis_since(lifted).max(0.0))),
+        }
+    };
+    history.faults.iter().enumerate().map(|it| if it.1.landed { of(it) } else { Aftermath::default() }).collect()
+}
+
+fn recovered(rolls: &[Roll], lifted: Moment) -> Option<Moment> {
+    let is_whole = |roll: &Roll| roll.at >= lifted && roll.is_in_service() && roll.leaders().len() < 2;
+    rolls.windows(STEADY_ROLLS).find(|rolls| rolls.iter().all(is_whole)).map(|rolls| rolls[0].at)
+}
+
+/// `None` if something that was owed never came.
+fn drained(index: &Index, fault: &Fault, ended: Moment) -> Option<Moment> {
+    let mut owed = index.deliveries().filter(|it| {
+        it.case.scenario == fault.scenario && it.outcome() == Outcome::Accepted && it.owed_from() <= ended
+    });
+    owed.try_fold(fault.began_at, |last, it| Some(last.max(it.callbacks[it.accepted()?].arrived_at)))
+}

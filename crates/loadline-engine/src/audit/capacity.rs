@@ -1,0 +1,211 @@
+//! `capacity`: the search of `discover`, over operations that end when their callbacks arrive.
+
+use std::{
+    iter::Peekable,
+    mem,
+    ops::ControlFlow,
+    time::{Duration, Instant},
+};
+
+use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use jiff::Timestamp;
+use loadline_core::{
+    conclude::{Ending, conclude},
+    delivery::{Moment, ScenarioStatus},
+    record::{Profile, Report, SCHEMA_VERSION, Settings, Verdict},
+    rules::{RelativeLatency, Rules},
+    schedule::{Arrivals, Schedule, Shard},
+    search::{self, Search},
+    stage::Stage,
+    tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tally, Tick, Timing},
+    units::show_number,
+};
+use loadline_load::Progress;
+use loadline_observe::{Observers, machine};
+use tokio::time::timeout_at;
+
+use super::{case::Open, session::Session};
+use crate::driver::{Driver, Offer};
+
+const TICK: Duration = Duration::from_millis(100);
+/// A slot that is reached later than this is a miss.
+const LATE: Duration = Duration::from_millis(100);
+/// Senders poll for work, so a delivery's time can grow many times over with no queue behind it.
+const LATENCY: RelativeLatency = RelativeLatency { margin: Duration::from_secs(1), ..RelativeLatency::DEFAULT };
+
+enum End {
+    Arrived(Duration),
+    Overdue(Duration),
+    NotAccepted,
+}
+
+/// Triggers on a schedule, and counts each as in flight until its first callback.
+struct Deliveries<'s, 'a> {
+    session: &'s Session<'a>,
+    open: &'s Open,
+    slots: Option<Peekable<Schedule>>,
+    start: Moment,
+    window: Duration,
+    tick_end: Moment,
+    in_flight: FuturesUnordered<LocalBoxFuture<'s, End>>,
+    standing: u64,
+    tally: Tally,
+    sent: u32,
+}
+
+impl Deliveries<'_, '_> {
+    fn launch(&mut self, due: Moment) {
+        let (session, open, lateness) = (self.session, self.open, self.session.clock.now().since(due));
+        if lateness > LATE {
+            return self.tally.miss(Miss::Late, 1);
+        } else if self.in_flight.len() as u64 >= MOST_IN_FLIGHT {
+            return self.tally.miss(Miss::InFlight, 1);
+        }
+        self.tally.time(Timing::Lateness, lateness);
+        self.sent += 1;
+        let (number, patience) = (self.sent, session.remote.sender.promises.timeout);
+        let delivery = async move {
+            let position = session.trigger(open, number, u32::MAX).await;
+            let Some(id) = position.and_then(|position| session.id_at(position)) else { return End::NotAccepted };
+            let arrival = session.receiver.changed(&id, Default::default());
+            match timeout_at(session.clock.instant(due + patience), arrival).await {
+                Ok(progress) => End::Arrived(progress.at.since(due)),
+                Err(_) => End::Overdue(patience),
+            }
+        };
+        self.in_flight.push(delivery.boxed_local());
+    }
+}
+
+impl Offer for Deliveries<'_, '_> {
+    fn begin(&mut self, stage: &Stage) -> Instant {
+        let schedule = |rate| Schedule::new(rate, stage.duration, Arrivals::Even, 0, Shard::WHOLE).peekable();
+        (self.slots, self.window) = (stage.load.rate().map(schedule), stage.duration);
+        self.start = self.session.clock.now();
+        self.tick_end = self.start + TICK;
+        self.session.clock.instant(self.start).into_std()
+    }
+
+    async fn next(&mut self) -> Progress {
+        let clock = self.session.clock;
+        while clock.now() < self.tick_end {
+            let due = self.slots.as_mut().and_then(|slots| slots.peek()).map(|slot| self.start + slot.due);
+            tokio::select! {
+                biased;
+                Some(end) = self.in_flight.next() => {
+                    self.standing = self.standing.min(self.in_flight.len() as u64);
+                    match end {
+                        End::Arrived(latency) => self.tally.succeed(latency),
+                        End::Overdue(waited) => self.tally.time_out(waited),
+                        End::NotAccepted => self.tally.fail("trigger_not_accepted"),
+                    }
+                }
+                () = clock.sleep_until(due.map_or(self.tick_end, |due| due.min(self.tick_end))) => {
+                    let elapsed = clock.now().since(self.start);
+                    while let Some(slot) = self.slots.as_mut().and_then(|all| all.next_if(|slot| slot.due <= elapsed)) {
+                        self.launch(self.start + slot.due);
+                    }
+                }
+            }
+        }
+        let (elapsed, in_flight) = (clock.now().since(self.start), self.in_flight.len() as u64);
+        self.tick_end = self.start + TICK * (elapsed.div_duration_f64(TICK) as u32 + 1);
+        let is_over = self.slots.as_mut().is_none_or(|slots| slots.peek().is_none() && elapsed >= self.window);
+        let operations =
+            vec![OperationTally { tally: mem::take(&mut self.tally), ..OperationTally::named("delivery") }];
+        let tick = Tick { elapsed, operations, in_flight, standing: mem::replace(&mut self.standing, in_flight) };
+        Progress { tick, failure: None, is_last: is_over && in_flight == 0 }
+    }
+
+    fn leave(&mut self) {
+        self.slots = None;
+    }
+
+    fn abandon(&mut self) {
+        self.leave();
+        mem::take(&mut self.in_flight).iter().for_each(|_| self.tally.fail("unfinished"));
+    }
+}
+
+impl Session<'_> {
+    pub async fn capacity(&self) -> Result<(), String> {
+        let open = self.open(self.delayed("capacity")).await?;
+        let deliveries = Deliveries {
+            session: self,
+            open: &open,
+            slots: None,
+            start: Moment::default(),
+            window: Duration::ZERO,
+            tick_end: Moment::default(),
+            in_flight: FuturesUnordered::new(),
+            standing: 0,
+            tally: Tally::default(),
+            sent: 0,
+        };
+        let mut driver = Driver {
+            generator: deliveries,
+            observers: Observers::start(Vec::new()).await.map_err(|error| error.to_string())?,
+            report: self.blank_report(),
+            // An interruption drops the scenario as a whole.
+            interrupt: Default::default(),
+            baseline: None,
+            cpu: Duration::ZERO,
+            failure: None,
+            has_warned: false,
+            faulted: Vec::new(),
+        };
+        let mut search = Search::new(search::Settings { ceiling: self.options.max_rate, ..Default::default() });
+        let keep = |report: &mut Report, finding: &search::Finding, ending| {
+            report.finished_at = Timestamp::now();
+            conclude(report, finding, ending);
+            self.observations.borrow_mut().capacity = Some(report.clone());
+        };
+        let finding = loop {
+            if let ControlFlow::Break(finding) = driver.advance(&mut search, &mut |_| {}).await {
+                break finding;
+            }
+            if let Some(phase) = driver.report.phases.last() {
+                let rate = show_number(phase.target_rate.map_or(0.0, |rate| rate.get()));
+                (self.progress)(&format!("capacity: {rate}/s: {}", phase.reason.as_deref().unwrap_or("stable")));
+            }
+            keep(&mut driver.report, &search.finding_so_far(), Ending::Unfinished);
+        };
+        keep(&mut driver.report, &finding, Ending::Finished);
+        match driver.report.verdict {
+            // Triggers that an overload refused are part of the result.
+            Verdict::Passed => drop(open.failures.take()),
+            Verdict::Failed => self.mark(ScenarioStatus::Failed, "no rate was sustained"),
+            _ => {
+                open.failures.take();
+                self.mark(ScenarioStatus::Inconclusive, driver.report.invalid_reasons.join("; "));
+            }
+        }
+        self.drain(&open).await;
+        Ok(())
+    }
+
+    fn blank_report(&self) -> Report {
+        let (sender, machine) = (&self.remote.sender, machine());
+        Report {
+            schema_version: SCHEMA_VERSION.to_owned(),
+            loadline_version: env!("CARGO_PKG_VERSION").to_owned(),
+            run_id: self.run_id.clone(),
+            suite: sender.name.clone(),
+            scenario: self.scenario_name(),
+            profile: Profile::Discover,
+            started_at: Timestamp::now(),
+            detected_cpus: machine.cpus,
+            detected_memory_bytes: machine.memory_bytes,
+            sizing: true,
+            settings: Settings {
+                threads: 1,
+                timeout: sender.promises.timeout,
+                interval: Duration::from_secs(1),
+                max_rate: self.options.max_rate,
+                ..Settings::default()
+            },
+            rules: Rules { relative_latency: Some(LATENCY), ..Rules::default() },
+            ..Report::default()
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The scenarios that break the sender under traffic.
+
+use std::{rc::Rc, time::Duration};
+
+use futures_util::future::join_all;
+use loadline_core::delivery::{
+    Act, CALM, Harm, Id, Injection, Moment, Next, Reply, Roll, ScenarioStatus, Scripted, Victim,
+};
+use loadline_delivery::Progress;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    case::{Open, Opening},
+    session::Session,
+};
+
+/// How long a callback is held for a fault to land on it.
+const HOLD: Duration = Duration::from_secs(3);
+/// How long after a kill the receiver may take to see the connection close.
+const HANG_UP: Duration = Duration::from_secs(1);
+/// The leader dies this long before a fire is due.
+const BEFORE_FIRE: Duration = Duration::from_millis(500);
+/// Senders cap the reply timeout that a job may ask for.
+const LONGEST_HOLD: Duration = Duration::from_secs(27);
+
+fn held_for(delay: Duration) -> Vec<Scripted> {
+    vec![Scripted { delay, ..Scripted::ACCEPT }, Scripted::ACCEPT]
+}
+
+impl Session<'_> {
+    /// Keeps one delivery unfinished for longer than its lease: by a slow reply if possible, or else by failures.
+    pub async fn duplicate_race(&self) -> Result<(), String> {
+        let promises = &self.remote.sender.promises;
+        let hold = promises.lease + promises.reconcile_interval + Duration::from_secs(1);
+        let failures = (1..=promises.waits().unwrap_or_default().len())
+            .filter(|_| matches!(promises.after(Reply::Answered(500), 1), Next::Retry { .. }))
+            .find(|count| (1..=*count).filter_map(|it| promises.wait_after(it)).sum::<Duration>() >= hold);
+        let script = match failures {
+            _ if hold < promises.reply_timeout || (hold <= LONGEST_HOLD && self.sets_reply_timeout()) => held_for(hold),
+            Some(count) => [vec![Scripted::at_once(Act::Answer(500)); count], vec![Scripted::ACCEPT]].concat(),
+            None => {
+                let why = "neither a slow reply nor the retries can outlast the lease; lower --requeue-threshold";
+                self.mark(ScenarioStatus::Skipped, why);
+                return Ok(());
+            }
+        };
+        let raced = self.open(Opening::new("outlasting its lease", &script)).await?;
+        let traffic = self.open(Opening::accepting("traffic")).await?;
+        self.under_traffic(&traffic, self.samples(&raced, 1, 1)).await;
+        self.drain(&traffic).await;
+        Ok(())
+    }
+
+    pub async fn one_fault(&self, harm: Harm, victim: Victim) -> Result<(), String> {
+        self.endure(&[Injection { harm, victim, length: None }], None).await
+    }
+
+    /// Kills the leader just before a fire is due, when a gap in the leadership costs most.
+    pub async fn leader_failover(&self) -> Result<(), String> {
+        if self.remote.sender.leader_gauge.is_none() || self.remote.sender.instances.len() < 2 {
+            self.mark(ScenarioStatus::Skipped, "it needs two instances, and `metrics.leader` in the sender file");
+            return Ok(());
+        }
+        let cron = self.open_cron().await?;
+        let every = self.remote.sender.fires_every.filter(|_| cron.is_some());
+        let due = every.map(|every| (self.clock.now() + 2 * CALM).floor(every) + every);
+        if let Some(due) = due {
+            (self.progress)(&format!("leader-failover: waiting for the fire at {}", due.timestamp()));
+            sleep(due.since(self.clock.now() + 2 * CALM)).await;
+        }
+        let kill = Injection { harm: Harm::Kill, victim: Victim::Leader, length: None };
+        let endured = self.endure(&[kill], due).await;
+        self.close_cron(cron).await.and(endured)
+    }
+
+    pub async fn chaos(&self) -> Result<(), String> {
+        let cron = self.open_cron().await?;
+        let endured = self.endure(&self.options.faults, None).await;
+        self.close_cron(cron).await.and(endured)
+    }
+
+    async fn open_cron(&self) -> Result<Option<Rc<Open>>, String> {
+        if self.options.no_cron { Ok(None) } else { self.open_recurring().await }
+    }
+
+    async fn close_cron(&self, cron: Option<Rc<Open>>) -> Result<(), String> {
+        let Some(cron) = cron else { return Ok(()) };
+        self.follow_fires(&cron, self.clock.now()).await
+    }
+
+    /// One fault at a time, each on a sender that has recovered from the last.
+    async fn endure(&self, faults: &[Injection], fire: Option<Moment>) -> Result<(), String> {
+        let held = self.open(Opening::new("held", &held_for(self.hold_time()))).await?;
+        // Opened last: with one URL for all, callbacks go to the latest case.
+        let traffic = self.open(Opening::accepting("traffic")).await?;
+        let work = async {
+            for injection in faults {
+                self.await_recovery().await?;
+                sleep(fire.map_or(CALM, |due| due.since(self.clock.now() + BEFORE_FIRE))).await;
+                let struck = self.strike(injection, &held).await;
+                self.undo_fault().await.and(struck)?;
+            }
+            self.await_recovery().await?;
+            sleep(CALM).await;
+            Ok(())
+        };
+        let endured = tokio::select! {
+            endured = self.under_traffic(&traffic, work) => endured,
+            () = self.call_rolls(&traffic) => Ok(()),
+        };
+        join_all([&held, &traffic].map(|open| self.drain(open))).await;
+        endured
+    }
+
+    fn hold_time(&self) -> Duration {
+        if self.sets_reply_timeout() { HOLD } else { HOLD.min(self.remote.sender.promises.reply_timeout * 3 / 4) }
+    }
+
+    /// Returns when the fault is to be undone.
+    async fn strike(&self, Injection { harm, victim, length }: &Injection, held: &Open) -> Result<(), String> {
+        let began = self.history.borrow().faults.len();
+        let landed = match victim {
+            Victim::Service(service) => self.harm_service(service, *harm, "by name").await?,
+            Victim::Holder => self.strike_holder(*harm, held).await?,
+            Victim::Database => {
+                // Its 2xx comes in the outage, when the sender cannot record it.
+                self.hold_callback(held).await;
+                self.harm_database(*harm).await?
+            }
+            Victim::Leader | Victim::Follower => {
+                let roll = self.await_rolls(1, |roll| !roll.leaders().is_empty()).await.ok_or("no instance leads")?;
+                let instances = self.ours()?.managed.instances.iter().map(|(name, _)| name);
+                let fitting: Vec<_> =
+                    instances.filter(|name| roll.leaders().contains(name) == (*victim == Victim::Leader)).collect();
+                let service = fitting.get(began % fitting.len().max(1)).ok_or("no instance follows")?;
+                self.harm_service(service, *harm, victim.name()).await?
+            }
+        };
+        let is_lock = self.history.borrow().faults.last().is_some_and(|fault| fault.kind != harm.name());
+        if !landed || (*harm == Harm::Restart && !is_lock) {
+            return Ok(());
+        }
+        let until = self.clock.now() + length.unwrap_or(self.options.fault_duration);
+        if (*harm, victim, length) == (Harm::Kill, &Victim::Leader, &None) && self.remote.sender.instances.len() > 1 {
+            let has_leader = |roll: &Roll| !roll.leaders().is_empty();
+            // The first roll call may have begun before the kill.
+            self.await_rolls(2, has_leader).await.ok_or("no other instance took the lead within --timeout")?;
+        }
+        self.clock.sleep_until(until).await;
+        Ok(())
+    }
+
+    /// Without a gauge to point at the holder, each instance is tried in turn.
+    async fn strike_holder(&self, harm: Harm, held: &Open) -> Result<bool, String> {
+        for (guess, _) in &self.ours()?.managed.instances {
+            let Some((id, progress)) = self.hold_callback(held).await else { break };
+            let holder = self.find_holder().await;
+            let is_held = self.receiver.progress(&id) == progress;
+            if !self.harm_service(holder.as_ref().unwrap_or(guess), harm, Victim::Holder.name()).await? {
+                return Ok(false);
+            }
+            // Only a kill is certain to cut the callback, which is the best of proofs.
+            let is_proved = match harm {
+                Harm::Kill => {
+                    let ended = timeout(HANG_UP, self.receiver.changed(&id, progress)).await;
+                    ended.is_ok_and(|ended| ended.reply == Reply::HungUp)
+                }
+                _ => holder.is_some() && is_held,
+            };
+            if is_proved {
+                return Ok(true);
+            }
+            self.undo_fault().await?;
+            self.await_recovery().await?;
+            self.clock.sleep_until(progress.at + self.hold_time()).await;
+        }
+        self.mark(ScenarioStatus::Inconclusive, "no fault was seen to land on an instance that held a delivery");
+        Ok(false)
+    }
+
+    /// Returns once the receiver is holding a new execution's callback.
+    async fn hold_callback(&self, held: &Open) -> Option<(Id, Progress)> {
+        let number = held.members.borrow().len() as u32 + 1;
+        let id = self.id_at(self.trigger(held, number, 1).await?)?;
+        let arrival = self.receiver.changed(&id, Progress::default());
+        let progress = timeout(self.remote.sender.promises.timeout, arrival).await.ok()?;
+        (progress.reply == Reply::Open).then_some((id, progress))
+    }
+}

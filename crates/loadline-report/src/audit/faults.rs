@@ -1,0 +1,76 @@
+//! What was done to the sender and how it recovered, and the rate that it sustained.
+
+use loadline_core::{
+    delivery::{Aftermath, Audit},
+    units::{show_count, show_duration, show_millis},
+};
+
+use crate::{
+    Answer,
+    document::{Block, Cell, Table, Tone},
+    wording::{counted, rate},
+};
+
+pub(super) fn table(audit: &Audit) -> Block {
+    let rows = audit.history.faults.iter().zip(&audit.judgement.aftermaths).enumerate().map(|(number, (fault, it))| {
+        let explained = audit.findings().iter().filter(|finding| finding.explained_by == Some(number));
+        let mut row = vec![
+            fault.scenario.as_str().into(),
+            format!("{}: {} of {} ({})", number + 1, fault.kind, fault.service, fault.target).into(),
+            if fault.landed { "yes".into() } else { Cell::toned("no", Tone::Doubtful) },
+            show_duration(fault.began_at.since(audit.started_at)).into(),
+            fault.lifted_at.map(|lifted| show_duration(lifted.since(fault.began_at))).into(),
+        ];
+        row.extend([it.failover_ms, it.recovery_ms, it.drain_ms].map(|time| time.map(show_millis).into()));
+        row.push(show_count(explained.count() as u64).into());
+        row
+    });
+    let names = ["Scenario", "Fault", "Landed", "At", "Lasted", "Failed over", "Recovered", "Drained", "Explains"];
+    Block::Table(Table::new(&names, &[0, 1, 2], rows))
+}
+
+pub(super) fn stages(audit: &Audit) -> Block {
+    let rows = audit.observations.capacity.iter().flat_map(|report| &report.phases).map(|phase| {
+        vec![
+            phase.name.as_str().into(),
+            phase.target_rate.map(|offered| rate(offered.get())).into(),
+            rate(phase.achieved_rate).into(),
+            phase.latency.p95_ms.map(show_millis).into(),
+            phase.reason.as_deref().unwrap_or("stable").into(),
+        ]
+    });
+    Block::Table(Table::new(&["Stage of capacity", "Offered", "Delivered", "p95", "Verdict"], &[0, 4], rows))
+}
+
+pub(super) fn summarise(audit: &Audit, answer: &mut Answer) {
+    let landed = audit.history.faults.iter().filter(|fault| fault.landed).count();
+    if landed > 0 {
+        let longest = |name: &str, time: fn(&Aftermath) -> Option<f64>| {
+            let longest = audit.judgement.aftermaths.iter().filter_map(time).reduce(f64::max);
+            let most = if landed > 1 { "up to " } else { "" };
+            longest.map(|time| format!("; {name} in {most}{}", show_millis(time))).unwrap_or_default()
+        };
+        let all_drained = audit.judgement.aftermaths.iter().filter(|it| it.drain_ms.is_some()).count() == landed;
+        let times = [
+            longest("failed over", |it| it.failover_ms),
+            longest("recovered", |it| it.recovery_ms),
+            if all_drained { longest("drained", |it| it.drain_ms) } else { "; not seen to drain".to_owned() },
+        ];
+        answer.row("Faults", &format!("{} landed{}", counted(landed as u64, "fault"), times.concat()));
+    }
+    let (unknown, settled) =
+        audit.cases().fold((0, 0), |sum, (_, it)| (sum.0 + it.counts.unknown, sum.1 + it.counts.settled));
+    if unknown > 0 {
+        let [unknown, settled] = [unknown, settled].map(show_count);
+        answer.row("Unknown triggers", &format!("{unknown}, of which {settled} turned out to be delivered"));
+    }
+    if let Some(report) = audit.observations.capacity.as_ref().filter(|report| report.stable().is_some()) {
+        let bound = if report.lower_bound { "≥ " } else { "" };
+        let edge = report.first_unstable_rate.zip(report.saturation_reason.as_ref());
+        let edge = edge.map(|(at, why)| format!("; at {}, {why}", rate(at.get()))).unwrap_or_default();
+        answer.row("Sustained", &format!("{bound}{} delivered{edge}", rate(report.last_stable_rate)));
+        if report.safe_capacity > 0.0 {
+            answer.row("Safe capacity", &format!("{bound}{}", rate(report.safe_capacity)));
+        }
+    }
+}
