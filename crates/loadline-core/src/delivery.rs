@@ -21,7 +21,7 @@ pub use history::{
     Signature, State, Status, Stored, StoredAttempt, Stray, StrayKind, Strays, Trigger,
 };
 pub use index::{Attempt, Delivery, Index};
-pub use injection::{CALM, Harm, Injection, Victim, chaos};
+pub use injection::{CALM, Injection, Victim, chaos};
 pub use measure::{Measure, Measurement, Provenance};
 pub use moment::Moment;
 pub use promise::{Backoff, Guarantee, Next, Promises, RetryPolicy};

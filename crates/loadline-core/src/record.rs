@@ -378,6 +378,19 @@ pub enum FaultKind {
     Restart,
 }
 
+impl FaultKind {
+    pub const ALL: [Self; 4] = [Self::Kill, Self::Stop, Self::Pause, Self::Restart];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kill => "kill",
+            Self::Stop => "stop",
+            Self::Pause => "pause",
+            Self::Restart => "restart",
+        }
+    }
+}
+
 /// Something that the run did to a service of its own stack.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FaultRecord {

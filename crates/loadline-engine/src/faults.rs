@@ -13,14 +13,8 @@ use tokio_util::sync::CancellationToken;
 pub async fn inflict(stack: &Stack, faults: &[PlannedFault], over: &CancellationToken) -> Vec<FaultRecord> {
     let one = async |planned: &PlannedFault| {
         over.run_until_cancelled(sleep(planned.at)).await?;
-        let (fault, result) = match planned.kind {
-            FaultKind::Kill => (Fault::Kill, Condition::Ended),
-            FaultKind::Stop | FaultKind::Restart => (Fault::Stop, Condition::Ended),
-            FaultKind::Pause => (Fault::Pause, Condition::Paused),
-        };
         let (service, began_at) = (&planned.service, Timestamp::now());
-        let is = async |condition| stack.condition(service).await.is_ok_and(|found| found == condition);
-        let landed = is(Condition::Running).await && stack.fault(service, fault).await.is_ok() && is(result).await;
+        let landed = land(stack, service, planned.kind).await.is_ok();
         let undo = async {
             sleep(planned.lasts?).await;
             stack.heal(service).await.ok().map(|()| Timestamp::now())
@@ -29,4 +23,21 @@ pub async fn inflict(stack: &Stack, faults: &[PlannedFault], over: &Cancellation
         Some(FaultRecord { kind: planned.kind, service: service.clone(), landed, began_at, ended_at })
     };
     join_all(faults.iter().map(one)).await.into_iter().flatten().collect()
+}
+
+/// The proof that a fault has landed is what the kernel or the engine says of the service, before and after.
+pub async fn land(stack: &Stack, service: &str, kind: FaultKind) -> Result<(), String> {
+    let (fault, result) = match kind {
+        FaultKind::Kill => (Fault::Kill, Condition::Ended),
+        FaultKind::Stop | FaultKind::Restart => (Fault::Stop, Condition::Ended),
+        FaultKind::Pause => (Fault::Pause, Condition::Paused),
+    };
+    let expect = async |wanted, when| match stack.condition(service).await {
+        Ok(found) if found == wanted => Ok(()),
+        Ok(found) => Err(format!("{when}, the service was {found:?}").to_lowercase()),
+        Err(error) => Err(error.to_string()),
+    };
+    expect(Condition::Running, "beforehand").await?;
+    stack.fault(service, fault).await.map_err(|error| error.to_string())?;
+    expect(result, "afterwards").await
 }

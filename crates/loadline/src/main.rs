@@ -31,7 +31,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Discover the capacity of a built-in server, and print the truth beside the finding
+    /// Discover a built-in server's known capacity, then catch a planted loss in a crashing scheduler
     Demo(demo::DemoArgs),
     /// Send each operation once, and show the exchange, its timings and its checks
     Probe(probe::ProbeArgs),

@@ -2,29 +2,10 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use crate::units::{parse_positive_duration, show_duration};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Harm {
-    Kill,
-    Stop,
-    Pause,
-    /// A graceful stop, and a start straight after it.
-    Restart,
-}
-
-impl Harm {
-    const ALL: [Self; 4] = [Self::Kill, Self::Stop, Self::Pause, Self::Restart];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kill => "kill",
-            Self::Stop => "stop",
-            Self::Pause => "pause",
-            Self::Restart => "restart",
-        }
-    }
-}
+use crate::{
+    record::FaultKind,
+    units::{parse_positive_duration, show_duration},
+};
 
 /// All but a named service are found at the moment of the fault.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,7 +34,7 @@ impl Victim {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Injection {
-    pub harm: Harm,
+    pub harm: FaultKind,
     pub victim: Victim,
     /// How long it lasts, if not the usual time.
     pub length: Option<Duration>,
@@ -64,7 +45,7 @@ impl FromStr for Injection {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.splitn(3, ':').map(str::trim);
-        let harm = parts.next().and_then(|name| Harm::ALL.into_iter().find(|harm| harm.name() == name));
+        let harm = parts.next().and_then(|name| FaultKind::ALL.into_iter().find(|harm| harm.name() == name));
         let (Some(harm), Some(name)) = (harm, parts.next().filter(|name| !name.is_empty())) else {
             return Err("write KIND:TARGET[:DURATION], such as pause:leader:5s; KIND is kill, stop, pause or \
                         restart, and TARGET is leader, follower, holder, database or a service"
@@ -104,10 +85,10 @@ pub fn chaos(seed: u64, duration: Duration, usual: Duration, victims: &[Victim])
     let (mut schedule, mut filled) = (Vec::new(), Duration::ZERO);
     while filled < duration
         && let Some(victim) = deal(&mut victims_left, victims, &mut random)
-        && let Some(harm) = deal(&mut harms_left, &Harm::ALL, &mut random)
+        && let Some(harm) = deal(&mut harms_left, &FaultKind::ALL, &mut random)
     {
         let length =
-            Some(usual * random.u32(5..=15) / 10).filter(|_| harm != Harm::Restart || victim == Victim::Database);
+            Some(usual * random.u32(5..=15) / 10).filter(|_| harm != FaultKind::Restart || victim == Victim::Database);
         filled += length.unwrap_or_default() + CALM + HANDLING;
         schedule.push(Injection { harm, victim, length });
     }
@@ -125,14 +106,14 @@ mod tests {
             let schedule = of(seed);
             assert!(schedule == of(seed) && schedule != of(seed + 1));
             assert!(Victim::ROLES.iter().all(|victim| schedule.iter().any(|it| it.victim == *victim)));
-            assert!(Harm::ALL.iter().all(|harm| schedule.iter().any(|it| it.harm == *harm)));
+            assert!(FaultKind::ALL.iter().all(|harm| schedule.iter().any(|it| it.harm == *harm)));
             assert!(schedule.iter().all(|it| it.to_string().parse().as_ref() == Ok(it)), "{schedule:?}");
         }
     }
 
     #[test]
     fn only_a_kind_and_a_target_make_a_fault() {
-        let named = Injection { harm: Harm::Stop, victim: Victim::Service("api".into()), length: None };
+        let named = Injection { harm: FaultKind::Stop, victim: Victim::Service("api".into()), length: None };
         assert_eq!("stop:api".parse(), Ok(named));
         for text in ["", "kill", "kill:", "melt:leader", "kill:leader:soon", "kill:leader:0s"] {
             assert!(text.parse::<Injection>().is_err(), "{text}");

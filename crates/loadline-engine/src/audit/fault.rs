@@ -2,13 +2,17 @@
 
 use std::{cell::RefCell, path::Path};
 
-use loadline_core::delivery::{Fault, Harm, Moment, ScenarioStatus};
+use loadline_core::{
+    delivery::{CALM, Fault, Moment, ScenarioStatus},
+    record::FaultKind,
+};
 use loadline_plan::sender::{Managed, Store};
-use loadline_stack::{Condition, Stack};
+use loadline_stack::Stack;
 use sqlx::{ConnectOptions, Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 use tokio::sync::Mutex;
 
 use super::session::Session;
+use crate::faults::land;
 
 /// The stack that faults may touch.
 pub(super) struct Ours<'a> {
@@ -22,23 +26,6 @@ pub(super) struct Ours<'a> {
 impl<'a> Ours<'a> {
     pub fn new(stack: &'a Stack, managed: &'a Managed) -> Self {
         Self { stack, managed, injecting: Mutex::default(), write_lock: RefCell::default() }
-    }
-
-    /// The proof is what the kernel or the engine says of the service, before and after.
-    async fn harm(&self, service: &str, harm: Harm) -> Result<(), String> {
-        let (fault, wanted) = match harm {
-            Harm::Kill => (loadline_stack::Fault::Kill, Condition::Ended),
-            Harm::Stop | Harm::Restart => (loadline_stack::Fault::Stop, Condition::Ended),
-            Harm::Pause => (loadline_stack::Fault::Pause, Condition::Paused),
-        };
-        let expect = async |wanted, when| match self.stack.condition(service).await {
-            Ok(found) if found == wanted => Ok(()),
-            Ok(found) => Err(format!("{when}, the service was {found:?}").to_lowercase()),
-            Err(error) => Err(error.to_string()),
-        };
-        expect(Condition::Running, "beforehand").await?;
-        self.stack.fault(service, fault).await.map_err(|error| error.to_string())?;
-        expect(wanted, "afterwards").await
     }
 
     /// To be given the lock is proof that no one else has it.
@@ -61,11 +48,11 @@ impl<'a> Session<'a> {
     }
 
     /// Says whether it landed. If not, the scenario is inconclusive.
-    pub async fn harm_service(&self, service: &str, harm: Harm, target: &str) -> Result<bool, String> {
-        self.inject(harm.name(), service, target, self.ours()?.harm(service, harm)).await
+    pub async fn harm_service(&self, service: &str, harm: FaultKind, target: &str) -> Result<bool, String> {
+        self.inject(harm.name(), service, target, land(self.ours()?.stack, service, harm)).await
     }
 
-    pub async fn harm_database(&self, harm: Harm) -> Result<bool, String> {
+    pub async fn harm_database(&self, harm: FaultKind) -> Result<bool, String> {
         let ours = self.ours()?;
         match ours.managed.store.as_ref().ok_or("the stack has no database of its own")? {
             Store::Service(service) => self.harm_service(service, harm, "database").await,
@@ -119,7 +106,7 @@ impl<'a> Session<'a> {
     /// Whether a request that was sent at `sent` and has just failed may have met a fault.
     pub fn may_have_met_fault(&self, sent: Moment) -> bool {
         // A sender needs a moment to replace the connections that a fault broke.
-        let reconnecting = loadline_core::delivery::CALM;
+        let reconnecting = CALM;
         self.history
             .borrow()
             .faults

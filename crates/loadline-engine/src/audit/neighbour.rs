@@ -26,7 +26,7 @@ impl Session<'_> {
         let alone = self.open(Opening::accepting("healthy, alone")).await?;
         self.under_traffic(&alone, sleep(CALM)).await;
         self.drain(&alone).await;
-        let usual = self.report_wait(&alone, "alone").unwrap_or_default();
+        let usual = self.report_wait(&alone, "alone, a healthy receiver waited up to").unwrap_or_default();
 
         let slow = [Scripted { delay: SLOW_REPLY.min(sender.promises.reply_timeout / 2), ..Scripted::ACCEPT }];
         let failing = [Scripted::at_once(Act::Answer(500)), Scripted::ACCEPT];
@@ -42,7 +42,7 @@ impl Session<'_> {
             };
             self.under_traffic(&healthy, burst).await;
             join_all([&noisy, &healthy].map(|open| self.drain(open))).await;
-            self.report_wait(&healthy, &format!("beside {noise} ones"));
+            self.report_wait(&healthy, &format!("beside {noise} ones,"));
         }
         Ok(())
     }
@@ -55,7 +55,7 @@ impl Session<'_> {
             Some(progress.at.since(execution.trigger.as_ref()?.started_at)).filter(|_| progress.accepted)
         };
         let longest = open.members.borrow().iter().filter_map(wait).max()?;
-        self.mark(ScenarioStatus::Passed, format!("a healthy receiver waited up to {} {when}", show_duration(longest)));
+        self.mark(ScenarioStatus::Passed, format!("{when} {}", show_duration(longest)));
         Some(longest)
     }
 }

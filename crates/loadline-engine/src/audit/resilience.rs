@@ -3,8 +3,9 @@
 use std::{rc::Rc, time::Duration};
 
 use futures_util::future::join_all;
-use loadline_core::delivery::{
-    Act, CALM, Harm, Id, Injection, Moment, Next, Reply, Roll, ScenarioStatus, Scripted, Victim,
+use loadline_core::{
+    delivery::{Act, CALM, Id, Injection, Moment, Next, Reply, Roll, ScenarioStatus, Scripted, Victim},
+    record::FaultKind,
 };
 use loadline_delivery::Progress;
 use tokio::time::{sleep, timeout};
@@ -51,7 +52,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub async fn one_fault(&self, harm: Harm, victim: Victim) -> Result<(), String> {
+    pub async fn one_fault(&self, harm: FaultKind, victim: Victim) -> Result<(), String> {
         self.endure(&[Injection { harm, victim, length: None }], None).await
     }
 
@@ -68,7 +69,7 @@ impl Session<'_> {
             (self.progress)(&format!("leader-failover: waiting for the fire at {}", due.timestamp()));
             sleep(due.since(self.clock.now() + 2 * CALM)).await;
         }
-        let kill = Injection { harm: Harm::Kill, victim: Victim::Leader, length: None };
+        let kill = Injection { harm: FaultKind::Kill, victim: Victim::Leader, length: None };
         let endured = self.endure(&[kill], due).await;
         self.close_cron(cron).await.and(endured)
     }
@@ -137,11 +138,13 @@ impl Session<'_> {
             }
         };
         let is_lock = self.history.borrow().faults.last().is_some_and(|fault| fault.kind != harm.name());
-        if !landed || (*harm == Harm::Restart && !is_lock) {
+        if !landed || (*harm == FaultKind::Restart && !is_lock) {
             return Ok(());
         }
         let until = self.clock.now() + length.unwrap_or(self.options.fault_duration);
-        if (*harm, victim, length) == (Harm::Kill, &Victim::Leader, &None) && self.remote.sender.instances.len() > 1 {
+        if (*harm, victim, length) == (FaultKind::Kill, &Victim::Leader, &None)
+            && self.remote.sender.instances.len() > 1
+        {
             let has_leader = |roll: &Roll| !roll.leaders().is_empty();
             // The first roll call may have begun before the kill.
             self.await_rolls(2, has_leader).await.ok_or("no other instance took the lead within --timeout")?;
@@ -151,7 +154,7 @@ impl Session<'_> {
     }
 
     /// Without a gauge to point at the holder, each instance is tried in turn.
-    async fn strike_holder(&self, harm: Harm, held: &Open) -> Result<bool, String> {
+    async fn strike_holder(&self, harm: FaultKind, held: &Open) -> Result<bool, String> {
         for (guess, _) in &self.ours()?.managed.instances {
             let Some((id, progress)) = self.hold_callback(held).await else { break };
             let holder = self.find_holder().await;
@@ -161,7 +164,7 @@ impl Session<'_> {
             }
             // Only a kill is certain to cut the callback, which is the best of proofs.
             let is_proved = match harm {
-                Harm::Kill => {
+                FaultKind::Kill => {
                     let ended = timeout(HANG_UP, self.receiver.changed(&id, progress)).await;
                     ended.is_ok_and(|ended| ended.reply == Reply::HungUp)
                 }

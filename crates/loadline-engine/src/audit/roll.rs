@@ -17,13 +17,13 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_millis(20);
 
 impl Session<'_> {
-    /// Each instance's service, and its value of `gauge` (0 without one) if it answered.
+    /// Each instance's service, and its value of `gauge` (0 without one) if it gave one.
     async fn ask_all(&self, gauge: Option<&str>) -> Vec<(String, Option<f64>)> {
         let ask = async |api: &Api| {
             let Some(operation) = gauge.and(api.metrics.as_ref()).or(api.health.as_ref()) else { return Some(0.0) };
             let reply = timeout(PATIENCE, self.remote.call(operation, &Job::default(), &[])).await.ok()?;
             let page = reply.failure.is_none().then(|| String::from_utf8_lossy(&reply.body).into_owned())?;
-            Some(series_values(page, gauge.as_slice()).values().sum())
+            gauge.map_or(Some(0.0), |gauge| series_values(page, &[gauge]).into_values().reduce(f64::max))
         };
         let services = self.ours.iter().flat_map(|ours| &ours.managed.instances).map(|(name, _)| name.clone());
         services.zip(join_all(self.remote.sender.instances.iter().map(ask)).await).collect()
@@ -67,7 +67,9 @@ impl Session<'_> {
 
     pub async fn await_recovery(&self) -> Result<(), String> {
         let steady = self.await_rolls(STEADY_ROLLS, Roll::is_in_service).await;
-        steady.map(drop).ok_or_else(|| "the sender did not have every instance and a leader within --timeout".into())
+        steady.map(drop).ok_or_else(|| {
+            "within --timeout, not every instance answered with its `metrics.leader`, or none led".into()
+        })
     }
 
     /// The instance that alone has a callback in flight at several glances. Other traffic comes and goes between them.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use loadline_core::{
-    delivery::{Act, Call, Harm, Next, Reply, ScenarioStatus, Scripted, Victim},
+    delivery::{Act, Call, Next, Reply, ScenarioStatus, Scripted, Victim},
+    record::FaultKind,
     units::show_duration,
 };
 use loadline_delivery::{Job, Receiver};
@@ -43,9 +44,9 @@ impl Session<'_> {
             Scenario::Recurring => self.recurring().await?,
             Scenario::Retry => self.retry().await?,
             Scenario::DuplicateRace => self.duplicate_race().await?,
-            Scenario::CrashRecovery => self.one_fault(Harm::Kill, Victim::Holder).await?,
+            Scenario::CrashRecovery => self.one_fault(FaultKind::Kill, Victim::Holder).await?,
             Scenario::LeaderFailover => self.leader_failover().await?,
-            Scenario::DatabaseOutage => self.one_fault(Harm::Stop, Victim::Database).await?,
+            Scenario::DatabaseOutage => self.one_fault(FaultKind::Stop, Victim::Database).await?,
             Scenario::Chaos => self.chaos().await?,
             Scenario::NoisyNeighbour => self.noisy_neighbour().await?,
             Scenario::Capacity => self.capacity().await?,

@@ -68,7 +68,7 @@ pub(super) async fn start(
     let planted: String = options.planted.iter().map(|defect| format!(", with `{defect}` planted")).collect();
     audit.stand_in = managed.is_stand_in().then(|| format!("the built-in stand-in for {}{planted}", audit.sender));
     audit.environment.insert("stack", format!("{count} instances {place}"));
-    progress(&format!("Starting {count} instances of {} {place}", audit.stand_in.as_ref().unwrap_or(&audit.sender)));
+    progress(&format!("Starting {count} instances {place}: {}", audit.stand_in.as_ref().unwrap_or(&audit.sender)));
     let secrets = Secrets::default();
     options.secrets().for_each(|secret| secrets.add(&secret));
     match interrupt.run_until_cancelled(Stack::up(plan, None)).await {

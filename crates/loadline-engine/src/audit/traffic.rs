@@ -1,5 +1,7 @@
 //! Steady triggers that go on whatever the sender does, and the wait for all that they left owing.
 
+use std::time::Duration;
+
 use futures_util::{StreamExt, future::join_all, stream};
 use tokio_util::sync::CancellationToken;
 
@@ -10,7 +12,7 @@ impl Session<'_> {
     pub async fn under_traffic<T>(&self, open: &Open, work: impl Future<Output = T>) -> T {
         let (began, done) = (self.clock.now(), CancellationToken::new());
         let due = async |number: u32| {
-            let after = std::time::Duration::from_secs_f64(f64::from(number - 1) / self.options.trigger_rate.get());
+            let after = Duration::from_secs_f64(f64::from(number - 1) / self.options.trigger_rate.get());
             self.clock.sleep_until(began + after).await;
             number
         };

@@ -23,7 +23,7 @@ pub(super) fn name(case: &Case) -> String {
 
 /// The first case whose receiver simply accepts, from a trigger.
 pub(super) fn headline(audit: &Audit) -> Option<String> {
-    let mut plain = measured(audit).filter(|(case, _)| case.script == [Scripted::ACCEPT]);
+    let mut plain = measured(audit).filter(|(case, _)| case.script == [Scripted::ACCEPT] && case.recurrence.is_none());
     let (case, timing) = plain.find_map(|(case, it)| Some((case, it.timings.get(&Measure::EndToEndDelivery)?)))?;
     let [p50, max] = [timing.p50, timing.max].map(show_millis);
     Some(format!("p50 {p50}, max {max} in {}", name(case)))

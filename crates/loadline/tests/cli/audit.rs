@@ -2,8 +2,10 @@
 
 mod bad_input;
 mod defects;
+mod faults;
 mod managed;
 mod other_senders;
+mod profiles;
 mod sound;
 
 use std::{collections::BTreeSet, fs, process::Command};

@@ -5,7 +5,12 @@ use crate::{command::*, stub::Stub};
 #[test]
 fn the_demo_finds_what_it_planted() {
     let _alone = alone();
-    let report = loadline("demo").exits(0).says("True capacity").says("Gave out first").report();
+    let report = loadline("demo")
+        .exits(0)
+        .says("True capacity")
+        .says("Gave out first")
+        .says("The planted loss was found")
+        .report();
     assert_eq!(number(&report["safe_capacity"]), 0.7 * number(&report["last_stable_rate"]));
     assert!(number(&report["first_unstable_rate"]) > number(&report["last_stable_rate"]));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Checker;
 use crate::{
-    delivery::{Code, Delivery, Execution, Roll},
+    delivery::{Code, Delivery, Execution, Moment, Roll},
     units::show_duration,
 };
 
@@ -35,7 +35,7 @@ impl Checker<'_> {
     }
 
     /// An election cannot be expected while a fault is in force.
-    fn leader_due(&self, first: &Roll, last: &Roll) -> crate::delivery::Moment {
+    fn leader_due(&self, first: &Roll, last: &Roll) -> Moment {
         let fault = self.history.fault_during(first.at, last.at).map(|fault| &self.history.faults[fault]);
         fault.map_or(first.at, |fault| fault.ended_at.unwrap_or(self.history.watched_until)) + self.promises.timeout
     }

@@ -82,7 +82,7 @@ impl Story {
     }
 
     fn fault(self, began: u64, ended: u64, landed: bool) -> Self {
-        let [scenario, kind, service] = ["crash", "kill", "one"].map(str::to_owned);
+        let [scenario, kind, service] = ["", "kill", "one"].map(str::to_owned);
         let fault = Fault {
             scenario,
             kind,
@@ -323,4 +323,43 @@ fn a_hundred_thousand_clean_executions_raise_nothing() {
     story.0.callbacks.sort_by_key(|callback| callback.arrived_at);
     let judgement = story.judged();
     assert_eq!((judgement.findings.len(), judgement.summaries[0].counts.delivered), (0, 100_000));
+}
+
+/// A roll call every 200 ms. Each spell gives the time at which it ends, and its leaders.
+fn led_by(spells: &[(u64, &[&str])]) -> Story {
+    let roll = |millis| {
+        let leaders = spells.iter().find(|(until, _)| millis < *until)?.1.iter().map(|name| (*name).to_owned());
+        Some(Roll { case: 0, at: at(millis), leaders: Some(leaders.collect()), silent: Vec::new() })
+    };
+    story().with(|history| history.rolls = (0..).step_by(200).map_while(roll).collect())
+}
+
+#[test]
+fn two_leaders_are_a_finding_once_they_outlast_a_handover() {
+    led_by(&[(1000, &["one"]), (1600, &["one", "two"]), (5000, &["two"])]).attempt(20, OK).raises(&[]);
+    led_by(&[(1000, &["one"]), (2200, &["one", "two"])]).attempt(20, OK).fault(900, 3000, true).raises(&[TwoLeaders]);
+}
+
+#[test]
+fn no_leader_is_a_finding_a_timeout_after_the_last_fault() {
+    let leaderless = || led_by(&[(1000, &["one"]), (15_000, &[])]).attempt(20, OK);
+    leaderless().raises(&[NoLeader]);
+    leaderless().fault(900, 8000, true).raises(&[]);
+}
+
+#[test]
+fn a_fault_is_timed_to_failover_recovery_and_drain() {
+    let story = || led_by(&[(1200, &["one"]), (2600, &[]), (9000, &["two"])]);
+    let times = |story: Story| story.judged().aftermaths[0];
+    let expected = Aftermath { failover_ms: Some(1600.0), recovery_ms: Some(600.0), drain_ms: Some(3000.0) };
+    assert_eq!(times(story().attempt(5000, OK).fault(1000, 2000, true)), expected);
+    assert_eq!(times(story().fault(1000, 2000, true)), Aftermath { drain_ms: None, ..expected });
+    assert_eq!(times(story().attempt(5000, OK).fault(1000, 2000, false)), Aftermath::default());
+}
+
+#[test]
+fn a_healthy_delivery_may_wait_only_so_long_beside_a_neighbour() {
+    let beside = || story().with(|history| history.cases[0].patience = Some(Duration::from_secs(2)));
+    beside().attempt(1900, OK).raises(&[]);
+    beside().attempt(2100, OK).raises(&[NeighbourDelay]);
 }

@@ -114,7 +114,9 @@ impl Engine {
     fn pool(self, url: &str, size: u32) -> sqlx::Result<AnyPool> {
         let settings = match self {
             // `Store::run` does the long waits for a lock, because SQLite's own cannot be cancelled.
-            Self::Sqlite => "PRAGMA busy_timeout = 18; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768",
+            // A checkpoint syncs inside a commit, on the one connection that also renews leases and records results.
+            // On a busy disk that outlasts a lease, and a delivery is repeated with no fault to explain it.
+            Self::Sqlite => "PRAGMA busy_timeout = 18; PRAGMA synchronous = OFF; PRAGMA cache_size = -32768",
             // A plan cached while the tables were empty would go on scanning them.
             Self::Postgres => "SET idle_in_transaction_session_timeout = '5s'; SET plan_cache_mode = force_custom_plan",
         };
