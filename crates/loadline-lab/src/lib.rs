@@ -26,7 +26,7 @@ pub use listen::Listen;
 use listen::Listener;
 pub use queue::{QueueArgs, Work};
 pub use relay::RelayArgs;
-pub use scheduler::{OpenError, SchedulerArgs};
+pub use scheduler::{Defect, OpenError, SchedulerArgs};
 pub use worker::{WorkerArgs, find_browser};
 
 /// A built-in target or helper.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use clap::{
+    ValueEnum,
     builder::{NonEmptyStringValueParser, PossibleValuesParser},
     value_parser,
 };
@@ -16,6 +17,7 @@ use loadline_core::{
     units::{Rate, parse_duration, parse_positive_duration},
 };
 use loadline_engine::audit::{AuditError, AuditOptions, Auditor, Scenario};
+use loadline_lab::Defect;
 use loadline_plan::{
     Address, PlanError,
     sender::{SenderFile, StackChoice, Timings},
@@ -96,7 +98,7 @@ struct ScenarioArgs {
 #[command(next_help_heading = "Faults")]
 struct FaultArgs {
     /// Triggers a second, while faults are injected or neighbours are noisy
-    #[arg(long, alias = "chaos-trigger-rate", value_name = "N", default_value = "10")]
+    #[arg(long, alias = "chaos-trigger-rate", value_name = "N", default_value = "10", value_parser = parse_trigger_rate)]
     trigger_rate: Rate,
     /// How long a fault lasts; in `chaos`, on average
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_positive_duration)]
@@ -112,6 +114,7 @@ struct FaultArgs {
     no_cron: bool,
     /// Give the built-in stand-in a defect to be found; `loadline serve scheduler --help` lists them
     #[arg(long, value_name = "DEFECT", value_delimiter = ',')]
+    #[arg(hide_possible_values = true, value_parser = defect_names())]
     plant: Vec<String>,
 }
 
@@ -233,6 +236,14 @@ struct OutputArgs {
     /// Exit with 4 if any level of `load` delivers fewer a second; 0 is off
     #[arg(long, value_name = "N", value_parser = parse_throughput)]
     min_load_throughput: Option<f64>,
+}
+
+fn defect_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(Defect::value_variants().iter().filter_map(Defect::to_possible_value))
+}
+
+fn parse_trigger_rate(text: &str) -> Result<Rate, &'static str> {
+    text.parse().ok().filter(|rate: &Rate| rate.get() <= 5000.0).ok_or("give a rate above 0, and at most 5000")
 }
 
 fn parse_listen_address(text: &str) -> Result<SocketAddr, String> {

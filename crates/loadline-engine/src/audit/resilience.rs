@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use loadline_core::{
     delivery::{Act, CALM, Id, Injection, Moment, Next, Reply, Roll, ScenarioStatus, Scripted, Victim},
     record::FaultKind,
@@ -47,7 +47,10 @@ impl Session<'_> {
         };
         let raced = self.open(Opening::new("outlasting its lease", &script)).await?;
         let traffic = self.open(Opening::accepting("traffic")).await?;
-        self.under_traffic(&traffic, self.samples(&raced, 1, 1)).await;
+        // If the delivery is taken over and ends early, the worker that had it first is still to be heard from.
+        let waits = (1..script.len()).filter(|_| script[0].delay.is_zero()).filter_map(|it| promises.wait_after(it));
+        let first_worker = sleep(script[0].delay + waits.sum::<Duration>());
+        self.under_traffic(&traffic, join(self.samples(&raced, 1, 1), first_worker)).await;
         self.drain(&traffic).await;
         Ok(())
     }

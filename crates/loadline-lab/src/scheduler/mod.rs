@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Drain, ServeError, listen::Listener};
 pub use args::SchedulerArgs;
+pub use defect::Defect;
 use defect::Defects;
 use leader::Leadership;
 use ledger::Ledger;

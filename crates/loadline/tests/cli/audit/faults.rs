@@ -64,6 +64,8 @@ fn a_fault_needs_permission_our_own_stack_and_a_declared_service() {
         (format!("{allowed} chaos --chaos-faults melt:leader"), "KIND:TARGET"),
         (format!("{allowed} smoke --chaos-faults kill:leader"), "add it to --scenario"),
         (format!("{allowed} database-outage --stack process --database-url postgres://127.0.0.1:1/a"), "not part of"),
+        ("--plant dorp".to_owned(), "possible values"),
+        ("--trigger-rate 1000000".to_owned(), "at most 5000"),
         ("--plant drop --base-url 127.0.0.1:1 --api-key k".to_owned(), "stand-in"),
     ];
     for (flags, remedy) in cases {
