@@ -1,5 +1,7 @@
 //! Inflicts a scenario's faults on its stack while a stage runs.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use loadline_core::record::{FaultKind, FaultRecord};
@@ -7,6 +9,8 @@ use loadline_plan::PlannedFault;
 use loadline_stack::{Condition, Fault, Stack};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+
+const TAKING_HOLD: Duration = Duration::from_secs(5);
 
 /// Times count from this call. Once `over` is cancelled nothing more is begun, and removing the stack ends
 /// what is still in force. A fault whose time never came has no record.
@@ -39,5 +43,10 @@ pub async fn land(stack: &Stack, service: &str, kind: FaultKind) -> Result<(), S
     };
     expect(Condition::Running, "beforehand").await?;
     stack.fault(service, fault).await.map_err(|error| error.to_string())?;
+    // A killed process counts as running until its last thread has ended.
+    let deadline = Instant::now() + TAKING_HOLD;
+    while expect(result, "afterwards").await.is_err() && Instant::now() < deadline {
+        sleep(TAKING_HOLD / 500).await;
+    }
     expect(result, "afterwards").await
 }

@@ -19,8 +19,8 @@ use super::{
 const HOLD: Duration = Duration::from_secs(3);
 /// How long after a kill the receiver may take to see the connection close.
 const HANG_UP: Duration = Duration::from_secs(1);
-/// The leader dies this long before a fire is due.
-const BEFORE_FIRE: Duration = Duration::from_millis(500);
+/// The leader is looked for this long before a fire is due, and killed as soon as it is found.
+const BEFORE_FIRE: Duration = Duration::from_secs(1);
 /// Senders cap the reply timeout that a job may ask for.
 const LONGEST_HOLD: Duration = Duration::from_secs(27);
 
@@ -74,6 +74,10 @@ impl Session<'_> {
         }
         let kill = Injection { harm: FaultKind::Kill, victim: Victim::Leader, length: None };
         let endured = self.endure(&[kill], due).await;
+        let killed_at = self.history.borrow().faults.last().map(|fault| fault.began_at);
+        if due.is_some() && killed_at > due {
+            self.mark(ScenarioStatus::Inconclusive, "the leader was killed only after the fire; use a quieter machine");
+        }
         self.close_cron(cron).await.and(endured)
     }
 
