@@ -48,6 +48,7 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
     invalid.extend(report.incidents.iter().map(ToString::to_string));
     invalid.extend(unstable.as_ref().filter(|_| !capped).and_then(explain));
     invalid.extend(finding.inconclusive.clone());
+    invalid.extend(stable.as_ref().filter(|_| ending == Ending::Finished).and_then(|phase| unwatched(report, phase)));
     let missed_faults = report.faults.iter().filter(|fault| !fault.landed);
     invalid.extend(missed_faults.map(|fault| format!("the fault on {} did not take effect", fault.service)));
 
@@ -85,6 +86,20 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
         _ => Verdict::Failed,
     };
     report.invalid_reasons = invalid;
+}
+
+/// A discovery whose stages were too short for an observer could have run straight past a CPU limit.
+fn unwatched(report: &Report, stable: &Phase) -> Option<String> {
+    let near =
+        || report.measured_phases().filter(|phase| phase.target_rate >= stable.target_rate.map(|rate| rate.times(0.7)));
+    let readings = report.phases.iter().flat_map(|phase| &phase.components);
+    let mut limited = readings.filter(|(_, usage)| usage.role == Role::Target && usage.cpu_quota_cores.is_some());
+    let was_seen =
+        |name: &str| near().any(|phase| phase.components.get(name).is_some_and(|usage| usage.cpu_used_cores.is_some()));
+    let (name, _) = limited
+        .find(|(name, _)| !was_seen(name))
+        .filter(|_| report.profile == Profile::Discover && report.rules.cpu.is_some())?;
+    Some(format!("no stage near the result lasted for two readings of {name}'s CPU; lengthen --stage-duration"))
 }
 
 fn summarise_traffic(report: &mut Report) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 pub use self::grid::{Capacity, Cell, HORIZONTAL_MARGIN, Need, Projection};
 use crate::{
     record::{Report, Verdict},
-    rules::SAFETY_FACTOR,
+    rules::{SAFETY_FACTOR, Signal, Slo},
     units::{Rate, UnitError},
 };
 
@@ -83,10 +83,23 @@ pub struct Matrix {
     pub refine_steps: u32,
     pub repeats: u32,
     pub seed: u64,
+    #[serde(default)]
+    pub conditions: Conditions,
     /// Things that a reader should know, such as a cell larger than the host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     pub entries: Vec<Entry>,
+}
+
+/// The flags that every cell must share for their figures to be compared.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    pub slo: Option<Slo>,
+    pub start_rate: Option<Rate>,
+    pub max_rate: Option<Rate>,
+    pub gateway_cpus: Option<Amount>,
+    pub gateway_memory_bytes: Option<u64>,
 }
 
 /// One repeat of one cell.
@@ -280,9 +293,11 @@ impl Entry {
         } else {
             slow.then_some("p95 latency too far above the discovery's baseline")
         };
-        if reason.is_some() {
+        // One that the generator or an observer spoiled moves neither edge, and the next probe repeats it.
+        let is_spoiled = report.verdict == Verdict::Invalid && report.limiting_signal != Some(Signal::Restart);
+        if reason.is_some() && !is_spoiled {
             self.first_unstable_target = Some(rate.get());
-        } else {
+        } else if reason.is_none() {
             self.last_stable_target = Some(rate.get());
             let safe = Some(SAFETY_FACTOR * report.throughput);
             if safe > self.safe_ops_s {

@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 pub use reading::{Combine, ComponentReading, Limits, MetricKind, MetricReading, Point, Reading, Readings};
 
 use self::{component::Component, metric::Metric};
-use crate::resources::{Incident, IncidentKind, Observation};
+use crate::resources::{Incident, IncidentKind, Observation, Role};
 
 /// Over a shorter span, the kernel's tick and the jitter of reading outweigh the rate.
 const MIN_SPAN_SECONDS: f64 = 0.1;
@@ -32,6 +32,8 @@ pub struct Tracker {
     components: BTreeMap<String, Component>,
     metrics: BTreeMap<String, Metric>,
     incidents: Vec<Incident>,
+    /// When each running target last had a fresh reading. One observer can be fresh for some and stuck on others.
+    fresh_at: BTreeMap<String, Duration>,
 }
 
 /// An observer's attempts since its last fresh reading.
@@ -50,7 +52,7 @@ impl Tracker {
 
     /// Takes in one attempt of an observer, made at `now` on any steady clock.
     pub fn record(&mut self, observer: &str, now: Duration, attempt: Result<Readings, String>) {
-        let fresh = attempt.map(|readings| self.absorb(readings));
+        let fresh = attempt.map(|readings| self.absorb(readings, now));
         let silence = self.observers.entry(observer.to_owned()).or_default();
         if fresh == Ok(true) {
             *silence = Silence::default();
@@ -65,6 +67,15 @@ impl Tracker {
         };
         if silence.reported.replace(detail.clone()).is_none() {
             self.incidents.push(Incident { kind: IncidentKind::ObserverFailed, subject: observer.to_owned(), detail });
+        }
+    }
+
+    /// Reports, once, each target that has had no fresh reading for `limit`, or for as long as any source may cache.
+    pub fn check_freshness(&mut self, now: Duration, limit: Option<Duration>) {
+        let is_stale = |_: &String, at: &mut Duration| now.saturating_sub(*at) > limit.unwrap_or(STALE_FOR);
+        for (subject, at) in self.fresh_at.extract_if(.., is_stale) {
+            let detail = format!("it has had no fresh reading for {} s", (now - at).as_secs());
+            self.incidents.push(Incident { kind: IncidentKind::ObserverFailed, subject, detail });
         }
     }
 
@@ -103,10 +114,19 @@ impl Tracker {
     }
 
     /// Whether the readings held anything but cached values.
-    fn absorb(&mut self, readings: Readings) -> bool {
+    fn absorb(&mut self, readings: Readings, now: Duration) -> bool {
         let mut fresh = false;
         for reading in readings.components {
-            fresh |= self.components.entry(reading.component.clone()).or_default().record(reading, &mut self.incidents);
+            let name = reading.component.clone();
+            let is_running_target = reading.role == Role::Target && reading.instances.iter().any(|it| !it.stopped);
+            if self.components.entry(name.clone()).or_default().record(reading, &mut self.incidents) {
+                fresh = true;
+                if is_running_target {
+                    self.fresh_at.insert(name, now)
+                } else {
+                    self.fresh_at.remove(&name)
+                };
+            }
         }
         for reading in readings.metrics {
             fresh |= self.metrics.entry(reading.name.clone()).or_default().record(reading, &mut self.incidents);

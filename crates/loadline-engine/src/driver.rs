@@ -199,6 +199,15 @@ impl<G: Offer> Driver<G> {
         });
     }
 
+    /// Has the observers' last word, unless the run is void already.
+    pub async fn finish(&mut self, listener: Listener<'_>) {
+        if !self.must_stop() {
+            let mut incidents = self.observers.finish().await;
+            self.drop_intended(&mut incidents);
+            self.note(incidents, listener);
+        }
+    }
+
     async fn observe(&mut self, listener: Listener<'_>) -> Observation {
         let mut observation = self.observers.observe().await;
         self.drop_intended(&mut observation.incidents);

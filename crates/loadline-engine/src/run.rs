@@ -197,6 +197,7 @@ impl Run {
         if !self.course.cooldown.is_zero() && !self.driver.must_stop() && finding.stable.is_some() {
             self.driver.cool_down(self.course.cooldown, listener).await;
         }
+        self.driver.finish(listener).await;
         let interrupted = self.driver.interrupt.is_cancelled();
         self.conclude(&finding, if interrupted { Ending::Interrupted } else { Ending::Finished });
         self.driver.generator.stop().await;

@@ -101,7 +101,18 @@ impl Observers {
         for attempt in attempts {
             self.record(attempt);
         }
+        self.tracker.check_freshness(self.started.elapsed(), None);
         self.tracker.take()
+    }
+
+    /// For the end of a run, which may come before a silent observer has been given up on.
+    pub async fn finish(&mut self) -> Vec<Incident> {
+        self.collect();
+        let limit = (3 * self.slowest_period()).max(Duration::from_secs(5));
+        let mut incidents = self.observe().await.incidents;
+        self.tracker.check_freshness(self.started.elapsed(), Some(limit));
+        incidents.extend(self.tracker.take().incidents);
+        incidents
     }
 
     /// Like [`Self::observe`], for the start of a stage: no later rate reaches back to the load before it.

@@ -33,7 +33,7 @@ pub enum StackError {
     Image(String),
     #[error("the stack has no service `{0}`")]
     UnknownService(String),
-    #[error("cannot keep the stack's state in {} ({cause}); make it yours and writable, or set TMPDIR", path.display())]
+    #[error("cannot keep the stack's state in {} ({cause}); make it yours and writable", path.display())]
     State { path: PathBuf, cause: io::Error },
 }
 

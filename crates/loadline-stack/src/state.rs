@@ -3,7 +3,6 @@
 //! A directory's owner holds a lock on it. The kernel frees the lock however the owner ends.
 
 use std::{
-    env,
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
@@ -20,7 +19,8 @@ pub fn at(path: &Path) -> impl FnOnce(io::Error) -> StackError {
 /// Private to the user, because it names processes to kill and may hold services' secrets.
 pub fn project_directory(project: &str) -> Result<PathBuf, StackError> {
     let user = nix::unistd::getuid().as_raw();
-    let root = env::temp_dir().join(format!("loadline-{user}"));
+    // Not under TMPDIR, which differs between shells: every command must find the same locks.
+    let root = PathBuf::from(format!("/tmp/loadline-{user}"));
     DirBuilder::new().recursive(true).mode(0o700).create(&root).map_err(at(&root))?;
     let found = fs::symlink_metadata(&root).map_err(at(&root))?;
     if !found.is_dir() || found.uid() != user || found.mode() & 0o022 != 0 {

@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use loadline_core::{
     matrix::{Entry, FixedLimit, Matrix, Status, Trial},
     record::Profile,
-    rules::Slo,
     tracker::Limits,
     units::{Rate, show_bytes, show_duration},
 };
@@ -40,15 +39,6 @@ pub struct MatrixArgs {
     /// For a built-in suite: a directory of scenario files to use in place of its own
     #[arg(long, value_name = "DIR")]
     scenario_dir: Option<PathBuf>,
-    /// The objective, such as p95=200ms,errors=1%
-    #[arg(long, value_name = "LIMITS")]
-    slo: Option<Slo>,
-    /// The first rate of each discovery
-    #[arg(long, value_name = "N")]
-    start_rate: Option<Rate>,
-    /// The highest rate that each discovery tries
-    #[arg(long, value_name = "N")]
-    max_rate: Option<Rate>,
     /// Load threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     threads: Option<u32>,
@@ -87,10 +77,10 @@ pub async fn matrix(args: MatrixArgs) -> Result<Exit, Fatal> {
         scenario_files: args.scenario_dir.clone(),
     };
     let mut plan = Plan::from_target(args.target.as_deref().unwrap_or_default(), &RequestFlags::default(), &loading)?;
-    for (scenario, slo) in plan.scenarios.iter_mut().zip(args.slo.iter().cycle()) {
-        scenario.rules = scenario.rules.clone().with_slo(slo);
-    }
     let mut matrix = args.grid.matrix(&plan, saved, args.dry_run)?;
+    for scenario in &mut plan.scenarios {
+        scenario.rules = scenario.rules.clone().with_slo(&matrix.conditions.slo.clone().unwrap_or_default());
+    }
     let runner =
         Runner { options: args.options(&matrix)?, plan, output: &args.output, interrupt: signals::interruption()? };
     for name in &matrix.scenarios {
@@ -129,8 +119,8 @@ impl MatrixArgs {
     fn options(&self, matrix: &Matrix) -> Result<Options, Fatal> {
         Ok(Options {
             profile: Profile::Discover,
-            start_rate: self.start_rate,
-            max_rate: self.max_rate,
+            start_rate: matrix.conditions.start_rate,
+            max_rate: matrix.conditions.max_rate,
             stage_duration: Some(run::parse_stage_length(&matrix.stage_duration).map_err(Fatal::configuration)?.0),
             threads: self.threads,
             seed: matrix.seed,
@@ -244,7 +234,12 @@ impl Runner<'_> {
                 (Measured::Interrupted, _) => entry.status = Status::Incomplete,
                 (Measured::Skipped(reason), _) => entry.status = Status::Failed(format!("skipped: {reason}")),
                 // Too little memory to start in is a result for the cell. The log stays out of the record.
-                (Measured::NotStarted(error), _) => {
+                (Measured::NotStarted(error), Some(_)) => {
+                    output::progress(format_args!("{error}\nThe cell keeps what it has measured."));
+                    matrix.record(entry);
+                    return save(matrix);
+                }
+                (Measured::NotStarted(error), None) => {
                     output::progress(&error);
                     entry.status = Status::Failed("a service did not start".to_owned());
                 }

@@ -31,6 +31,8 @@ pub struct Cell {
     pub valid_repeats: usize,
     /// Repeats that were begun.
     pub total_repeats: usize,
+    /// Repeats that ended with no figure, such as by an OOM kill.
+    pub failed_repeats: usize,
     /// The median of the valid repeats; missing when there is none.
     pub safe: Option<Capacity>,
     pub peak_mib: Option<f64>,
@@ -55,7 +57,12 @@ impl Cell {
         let valid: Vec<_> = repeats.iter().copied().filter(gave_a_figure).collect();
         let rates: Vec<_> = valid.iter().filter_map(|entry| entry.safe_ops_s).collect();
         let lower_bound = valid.iter().any(|entry| entry.status == Status::LowerBound);
+        let failures = repeats
+            .iter()
+            .filter_map(|entry| if let Status::Failed(reason) = &entry.status { Some(reason) } else { None });
+        let failures: Vec<_> = failures.collect();
         let remark = match (valid.is_empty(), repeats.last().map(|entry| &entry.status)) {
+            (false, _) if !failures.is_empty() => Some(format!("another repeat failed: {}", failures[0])),
             (false, _) => valid.iter().find_map(|entry| entry.discovery_saturation.clone()),
             (true, Some(Status::Failed(reason))) => Some(reason.clone()),
             (true, Some(_)) => Some("incomplete".to_owned()),
@@ -67,6 +74,7 @@ impl Cell {
             ram_gib,
             valid_repeats: valid.len(),
             total_repeats: repeats.len(),
+            failed_repeats: failures.len(),
             safe: (!rates.is_empty()).then(|| Capacity { rate: Data::new(rates).median(), lower_bound }),
             peak_mib: valid.iter().filter_map(|entry| entry.peak_worker_mib).reduce(f64::max),
             cpu_gain: None,
@@ -90,7 +98,7 @@ impl Cell {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Need {
     pub scenario: String,
-    /// The cell with the fewest CPUs, then the least RAM, that safely carried it alone.
+    /// The cell with the fewest CPUs, then the least RAM, that safely carried it alone and failed in no repeat.
     pub smallest: Option<Cell>,
     /// Every cell that has a figure.
     pub projections: Vec<Projection>,
@@ -135,7 +143,8 @@ impl Matrix {
         };
         let of_scenario = |cells: &[Cell]| {
             let projections: Vec<_> = cells.iter().filter_map(project).collect();
-            let smallest = projections.iter().find(|projection| projection.replicas == 1);
+            let smallest =
+                projections.iter().find(|projection| projection.replicas == 1 && projection.cell.failed_repeats == 0);
             Need {
                 scenario: cells[0].scenario.clone(),
                 smallest: smallest.map(|found| found.cell.clone()),

@@ -10,7 +10,7 @@ use crate::resources::Usage;
 const WINDOW_SECONDS: f64 = 5.0;
 const MIN_PERIODS: u64 = 30;
 const MIN_THROTTLED_PERIODS: u64 = 3;
-const MIN_UTILIZATION: f64 = 0.25;
+const MIN_UTILIZATION: f64 = 0.5;
 
 /// Why a reading does not continue the one before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

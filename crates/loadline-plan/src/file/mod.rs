@@ -104,7 +104,12 @@ impl PlanFile {
         let name: String = self.name.as_ref().map_or(stem.into(), |name| name.value.clone());
         add_switches(&self.switches, &mut scope)?;
         scope.add_targets(&self.targets)?;
-        let stack = self.stack.as_ref().map(|stack| stack.compile(&name, deployment, &mut scope)).transpose()?;
+        // Many plans are called plan.yaml, and `stack down` on one must not end another's services.
+        let path = std::fs::canonicalize(scope.source().path()).unwrap_or_default();
+        let digest =
+            path.as_os_str().as_encoded_bytes().iter().fold(0u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(*byte));
+        let project = if self.name.is_some() { name.clone() } else { format!("{name}-{digest:08x}") };
+        let stack = self.stack.as_ref().map(|stack| stack.compile(&project, deployment, &mut scope)).transpose()?;
         scope.add_params(&self.params)?;
         scope.add_data(&self.data)?;
         let connections = self.connections.compile(&scope)?;

@@ -26,6 +26,7 @@ use crate::{
 };
 
 const SERVICE_LIMIT: usize = 64;
+const LIMIT_KEYS: [&str; 5] = ["cpus", "cpu_quota", "cpu_period", "mem_limit", "memswap_limit"];
 const USUAL_PORT: u16 = 8080;
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -255,6 +256,13 @@ impl Placed<'_> {
         let mut compose = serde_json::Map::new();
         for (key, node) in spec.compose.iter().filter(|_| backend == Backend::Compose) {
             let value: Json = scope.constant_json(node.as_ref())?;
+            // They would override the limits that a matrix sets, and every cell would be the same container.
+            if LIMIT_KEYS.contains(&key.value.as_str()) || (key.value == "deploy" && value.get("resources").is_some()) {
+                return Err(key.fault("set limits with the service's own `cpus` and `memory`"));
+            }
+            if key.value == "labels" && !value.is_object() {
+                return Err(node.fault("write `labels` as a map of names to values"));
+            }
             // So that a variable which is not set leaves a stand-in in place.
             if value != "" && value.get("context").is_none_or(|context| context != "") {
                 compose.insert(key.value.clone(), value);

@@ -2,7 +2,7 @@
 
 use loadline_core::{
     compare::Bound,
-    matrix::{Amount, Capacity, Cell, Matrix},
+    matrix::{Amount, Capacity, Cell, Entry, FixedLimit, Matrix},
 };
 use serde::Serialize;
 
@@ -19,6 +19,8 @@ pub struct MatrixComparison {
     pub names: [String; 2],
     /// Settings that differ, in words.
     pub unlike: Vec<String>,
+    /// Either matrix's own warnings.
+    pub notes: Vec<String>,
     pub cells: Vec<CellChange>,
 }
 
@@ -52,19 +54,38 @@ impl MatrixComparison {
             let change = bound.and(first.zip(second)).map(|(a, b)| b.rate / a.rate - 1.0);
             Some(CellChange { scenario: at.scenario, cpus: at.cpus, ram_gib: at.ram_gib, first, second, change, bound })
         };
+        let fixed = |matrix: &Matrix, limit: fn(&Entry) -> &Option<FixedLimit>| match matrix.entries.first().map(limit)
+        {
+            Some(Some(FixedLimit::Number(number))) => number.to_string(),
+            Some(Some(FixedLimit::Text(text))) => text.clone(),
+            _ => String::new(),
+        };
         let settings = |matrix: &Matrix| {
             [
+                ("plan", matrix.suite.clone()),
+                ("varied service", matrix.service.clone()),
+                ("objective", matrix.conditions.slo.as_ref().map_or("the plan's".to_owned(), ToString::to_string)),
+                ("gateway CPUs", fixed(matrix, |entry| &entry.gateway_cpus)),
+                ("gateway memory", fixed(matrix, |entry| &entry.gateway_memory)),
                 ("stage duration", matrix.stage_duration.clone()),
                 ("refine steps", matrix.refine_steps.to_string()),
                 ("repeats", matrix.repeats.to_string()),
             ]
         };
-        let unlike = settings(first).into_iter().zip(settings(second)).filter(|(a, b)| a != b);
+        let unlike = settings(first)
+            .into_iter()
+            .zip(settings(second))
+            .filter(|(a, b)| a != b && !a.1.is_empty() && !b.1.is_empty());
         let mut names = [first, second].map(|matrix| matrix.worker_backend.clone());
         if names[0] == names[1] || names.iter().any(String::is_empty) {
             names = [first, second].map(|matrix| matrix.matrix_id.clone());
         }
         Self {
+            notes: names
+                .iter()
+                .zip([first, second])
+                .flat_map(|(name, it)| it.notes.iter().map(move |note| format!("{name}: {note}")))
+                .collect(),
             names,
             unlike: unlike.map(|((name, a), (_, b))| format!("{name} ({a} against {b})")).collect(),
             cells: both.cells().into_iter().filter_map(change).collect(),
@@ -79,6 +100,7 @@ impl MatrixComparison {
             answer.row(&cells[0].scenario, &self.tally(cells));
             sections.extend(Section::of(&cells[0].scenario, self.blocks(cells)));
         }
+        self.notes.iter().for_each(|note| answer.advise(note));
         if !self.unlike.is_empty() {
             answer.advise(&format!("The matrices differ in {}.", self.unlike.join(", ")));
         }

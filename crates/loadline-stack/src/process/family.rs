@@ -9,7 +9,7 @@ use std::{
 
 use nix::{
     sys::signal::{Signal, kill},
-    unistd::getpgid,
+    unistd::{getpgid, getsid},
 };
 use serde::{Deserialize, Serialize};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
@@ -26,6 +26,7 @@ type Identity = (u32, u64);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Family {
     leader: Option<Identity>,
+    session: Option<i32>,
     /// Members have this path, or one under it, in [`MARK`].
     mark: PathBuf,
 }
@@ -51,11 +52,15 @@ fn raw(pid: u32) -> nix::unistd::Pid {
 impl Family {
     pub fn of(pid: u32, mark: String) -> Self {
         let pid = Pid::from_u32(pid);
-        Self { leader: look(ProcessesToUpdate::Some(&[pid])).process(pid).map(identity), mark: mark.into() }
+        Self {
+            leader: look(ProcessesToUpdate::Some(&[pid])).process(pid).map(identity),
+            session: getsid(None).ok().map(nix::unistd::Pid::as_raw),
+            mark: mark.into(),
+        }
     }
 
     pub fn marked_under(directory: &Path) -> Self {
-        Self { leader: None, mark: directory.to_owned() }
+        Self { leader: None, session: None, mark: directory.to_owned() }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -67,9 +72,12 @@ impl Family {
     fn includes(&self, process: &Process, system: &System) -> bool {
         let marks = process.environ().iter().filter_map(|entry| entry.to_str()?.strip_prefix(MARK)?.strip_prefix('='));
         let group = || getpgid(Some(raw(process.pid().as_u32())));
-        // A group's id is not reused while it has members, unless by a new leader.
+        // A group's id can be reused once it is empty. With the leader gone, the session tells ours from a stranger's.
+        let in_session =
+            || getsid(Some(raw(process.pid().as_u32()))).ok().map(nix::unistd::Pid::as_raw) == self.session;
         let in_group = self.leader.is_some_and(|leader @ (pid, _)| {
-            group() == Ok(raw(pid)) && system.process(Pid::from_u32(pid)).is_some_and(|found| identity(found) == leader)
+            group() == Ok(raw(pid))
+                && system.process(Pid::from_u32(pid)).map_or_else(in_session, |found| identity(found) == leader)
         });
         in_group || marks.into_iter().any(|mark| Path::new(mark).starts_with(&self.mark))
     }

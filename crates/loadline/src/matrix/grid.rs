@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use clap::value_parser;
 use loadline_core::{
-    matrix::{Amount, MOST_TRIALS, Matrix},
+    matrix::{Amount, Conditions, MOST_TRIALS, Matrix},
     record::Profile,
     resources::Role,
-    units::{UnitError, parse_bytes, show_bytes},
+    rules::Slo,
+    units::{Rate, UnitError, parse_bytes, show_bytes},
 };
 use loadline_engine::{Options, machine};
 use loadline_plan::{Plan, Scenario, stack::ServicePlan, yaml::unknown};
@@ -46,6 +47,15 @@ pub struct GridArgs {
     /// The seed of the cells' order [default: 42]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// The objective, such as p95=200ms,errors=1%
+    #[arg(long, value_name = "LIMITS")]
+    slo: Option<Slo>,
+    /// The first rate of each discovery
+    #[arg(long, value_name = "N")]
+    start_rate: Option<Rate>,
+    /// The highest rate that each discovery tries
+    #[arg(long, value_name = "N")]
+    max_rate: Option<Rate>,
     /// Which worker a checkout builds. A plan reads it as env.LOADTEST_WORKER_BACKEND
     #[arg(long, value_name = "NAME", value_parser = BACKENDS)]
     worker_backend: Option<String>,
@@ -58,13 +68,25 @@ pub struct GridArgs {
 }
 
 impl GridArgs {
+    /// Those that were not given again are the resumed matrix's.
+    fn conditions(&self, saved: Option<&Matrix>) -> Conditions {
+        let before = saved.map(|saved| saved.conditions.clone()).unwrap_or_default();
+        Conditions {
+            slo: self.slo.clone().or(before.slo),
+            start_rate: self.start_rate.or(before.start_rate),
+            max_rate: self.max_rate.or(before.max_rate),
+            gateway_cpus: self.gateway_cpus.or(before.gateway_cpus),
+            gateway_memory_bytes: self.gateway_memory.or(before.gateway_memory_bytes),
+        }
+    }
+
     /// The flags that reach the plan as variables.
     pub fn variables(&self, saved: Option<&Matrix>) -> Vec<(String, String)> {
         let resumed = saved.map(|saved| saved.worker_backend.clone()).filter(|name| BACKENDS.contains(&name.as_str()));
         [
             ("LOADTEST_WORKER_BACKEND", self.worker_backend.clone().or(resumed)),
-            ("LOADTEST_GATEWAY_CPUS", self.gateway_cpus.map(|cpus| cpus.to_string())),
-            ("LOADTEST_GATEWAY_MEMORY", self.gateway_memory.map(|bytes| bytes.to_string())),
+            ("LOADTEST_GATEWAY_CPUS", self.conditions(saved).gateway_cpus.map(|cpus| cpus.to_string())),
+            ("LOADTEST_GATEWAY_MEMORY", self.conditions(saved).gateway_memory_bytes.map(|bytes| bytes.to_string())),
         ]
         .into_iter()
         .filter_map(|(name, value)| Some((name.to_owned(), value?)))
@@ -118,6 +140,7 @@ impl GridArgs {
             refine_steps: self.refine_steps.unwrap_or(before.refine_steps),
             repeats: self.repeats.unwrap_or(before.repeats),
             seed: self.seed.unwrap_or(before.seed),
+            conditions: self.conditions(saved.as_ref()),
             ..before
         };
         if saved.is_some_and(|saved| saved != matrix) {

@@ -13,7 +13,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::command::{BINARY, Ended, Running, Served};
+use crate::command::{BINARY, Ended, Running, Served, wait_until};
 
 const KEY: &str = "ec_s3cret-key";
 const BACKOFF: &str = "1500ms,300ms";
@@ -46,7 +46,10 @@ impl Scheduler {
     fn has_jobs(&self) -> bool {
         let mut probe = Command::new(BINARY);
         probe.args(["probe", &format!("{}/jobs", self.served.url), "-H", &format!("authorization: Bearer {KEY}")]);
-        Running::spawn(&mut probe).wait().exits(0).stdout.contains("loadline-")
+        // A scheduler with a rate limit may have none of it left.
+        let mut listed = None;
+        wait_until("the jobs are listed", || listed.insert(Running::spawn(&mut probe).wait()).code == Some(0));
+        listed.is_some_and(|listed| listed.stdout.contains("loadline-"))
     }
 }
 

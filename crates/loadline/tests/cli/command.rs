@@ -170,7 +170,7 @@ impl PlanFile {
         let directory = TempDir::new().expect("a temporary directory");
         let name = format!("test-{:08x}", fastrand::u32(..));
         let path = directory.path().join(format!("{name}.yaml"));
-        fs::write(&path, text).expect("the plan is written");
+        fs::write(&path, format!("name: {name}\n{text}")).expect("the plan is written");
         Self { path: path.display().to_string(), project: format!("loadline-{name}"), _directory: directory }
     }
 }

@@ -118,3 +118,29 @@ fn a_project_that_is_not_ours_is_never_touched() {
     run.exits(2).says("not started by Loadline");
     down.exits(0).says("0 containers");
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_suite_runs_from_a_generator_container_and_a_checkouts_file_is_valid() {
+    let _alone = alone();
+    let directory = tempfile::TempDir::new().unwrap();
+    let suite = |words: &str, checkout: &str| {
+        let mut command = Command::new(BINARY);
+        command.args(words.split(' ')).env("LOADTEST_CHECKOUT", checkout).env("LOADTEST_RESULTS", directory.path());
+        command.env("LOADTEST_UID", rustix::process::getuid().as_raw().to_string());
+        Running::spawn(command.env("LOADTEST_CADVISOR_IMAGE", "").env("LOADTEST_NODE_EXPORTER_IMAGE", ""))
+            .wait()
+            .exits(0)
+    };
+    suite("stack run searchbase loadtest --scenario core-mixed --duration 3s", "").says("stand-ins").says("of 512 MiB");
+    assert_eq!(directory.path().read_dir().unwrap().count(), 1);
+    assert_eq!(docker("ps --all --quiet --filter label=com.docker.compose.project=searchbase-loadtest"), "");
+
+    let file = directory.path().join("compose.json");
+    std::fs::write(&file, suite("stack config searchbase", "checkout").stdout).unwrap();
+    let accepts = |program: &str, first: &[&str]| {
+        let checked = Command::new(program).args(first).arg("--file").arg(&file).arg("config").output();
+        checked.is_ok_and(|checked| String::from_utf8_lossy(&checked.stdout).contains("checkout/search-gateway"))
+    };
+    assert!(accepts("docker", &["compose"]) || accepts("docker-compose", &[]));
+}

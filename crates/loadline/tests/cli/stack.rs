@@ -6,7 +6,10 @@ use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::command::*;
+use crate::{
+    command::*,
+    stub::{Stub, response},
+};
 
 /// A queue, started by a shell that also leaves behind a daemon which ignores SIGTERM's group and its parent.
 /// Their ids go into `directory`.
@@ -115,6 +118,28 @@ fn a_service_that_cannot_start_is_named_with_its_cause() {
 }
 
 #[test]
+fn a_process_that_outlives_its_leader_and_drops_its_mark_is_still_ended() {
+    let directory = TempDir::new().unwrap();
+    let command = format!("[sh, -c, 'env -i /bin/sleep 600 & echo $! > {}/pids']", directory.path().display());
+    let plan = PlanFile::new(&format!(
+        "stack: {{services: {{api: {{command: {command}}}}}}}\noperations: {{get: {{http: localhost}}}}"
+    ));
+    loadline(&format!("stack up {}", plan.path)).exits(1).says("ended before it was ready");
+    assert_eq!(living(directory.path()), 0);
+}
+
+#[test]
+fn a_collector_that_falls_silent_voids_the_run() {
+    let page = "container_cpu_usage_seconds_total{container_label_com_docker_compose_service=\"api\"} 1\n\
+                container_memory_working_set_bytes{container_label_com_docker_compose_service=\"api\"} 1\n";
+    let collector = Stub::start(move |number, _| if number < 2 { response(200, "", page) } else { String::new() });
+    let target = Stub::always(200, "");
+    let observe = format!("observe: {{collector: '{}', components: {{api: {{}}}}}}", collector.url);
+    let plan = PlanFile::new(&format!("{observe}\noperations: {{get: {{http: '{}'}}}}", target.url));
+    loadline(&format!("run {} --rate 5 --duration 8s", plan.path)).exits(5).says("could not be observed");
+}
+
+#[test]
 fn without_docker_compose_says_so() {
     let plan = PlanFile::new(
         "stack: {services: {api: {command: [loadline, serve, queue]}}}\noperations: {get: {http: '{{ targets.api }}'}}",
@@ -147,7 +172,7 @@ scenarios: {both: {}, render: {mix: {render: 1}}}
 
 #[test]
 fn a_metric_of_the_users_own_stops_a_run() {
-    let server = crate::stub::Stub::always(200, "queue_depth{queue=\"mail\"} 70\nqueue_depth{queue=\"logs\"} 9000\n");
+    let server = Stub::always(200, "queue_depth{queue=\"mail\"} 70\nqueue_depth{queue=\"logs\"} 9000\n");
     let plan = |most| {
         PlanFile::new(&format!(
             "observe: {{metrics: {{mail: {{url: '{0}/metrics', series: 'queue_depth{{queue=\"mail\"}}'}}}}}}\n\
