@@ -26,7 +26,8 @@ pub use measure::{Measure, Measurement, Provenance};
 pub use moment::Moment;
 pub use promise::{Backoff, Guarantee, Next, Promises, RetryPolicy};
 pub use record::{
-    Audit, Call, Gauge, Observations, PREFLIGHT, SCHEMA_VERSION, ScenarioRecord, ScenarioStatus, Scrape, Window,
+    Audit, Call, Gauge, INTERRUPTED, Observations, PREFLIGHT, SCHEMA_VERSION, ScenarioRecord, ScenarioStatus, Scrape,
+    Window,
 };
 pub use statistics::Distribution;
 pub use summary::{Counts, Summary};

@@ -25,7 +25,7 @@ use std::{
 };
 
 use futures_util::future::OptionFuture;
-use loadline_core::delivery::{Audit, Promises, ScenarioStatus, Window, judge};
+use loadline_core::delivery::{Audit, INTERRUPTED, Promises, ScenarioStatus, Window, judge};
 use loadline_delivery::{Clock, Receiver, Remote};
 use loadline_load::{NetworkError, Reach};
 use loadline_observe::{Database, DatabaseError};
@@ -103,10 +103,11 @@ impl Auditor {
 
         let began = Instant::now();
         audit.history.settle_unknown_triggers();
+        audit.interrupted = interrupt.is_cancelled();
         audit.conclude(judge(&audit.history, &audit.promises));
         audit.observations.judging_seconds = Some(began.elapsed().as_secs_f64());
         audit.missed_gate = options.min_load_throughput.and_then(|least| record::missed_gate(&audit, least));
-        (audit.finished_at, audit.interrupted) = (clock.now(), interrupt.is_cancelled());
+        audit.finished_at = clock.now();
         Ok(audit)
     }
 }
@@ -189,7 +190,7 @@ async fn run(
             (None, true) => scenario.mark(ScenarioStatus::Skipped, "the audit was interrupted before it"),
             (None, false) => scenario.mark(ScenarioStatus::Skipped, obstacle.clone().unwrap_or_default()),
             (Some(_), true) if quiet.is_zero() && scenario.status != ScenarioStatus::Skipped => {
-                scenario.mark(ScenarioStatus::Inconclusive, "the audit was interrupted before its quiet period ended");
+                scenario.mark(ScenarioStatus::Inconclusive, INTERRUPTED);
             }
             (Some(_), _) => {}
         }

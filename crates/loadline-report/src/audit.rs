@@ -57,7 +57,11 @@ pub fn answer(audit: &Audit) -> Answer {
     let accepted = total(|counts| counts.accepted);
     let executions = counted(accepted, "execution");
     let verdict = match audit.status() {
-        _ if critical > 0 => format!("Failed: {} in {executions}", counted(critical, "critical finding")),
+        _ if critical > 0 => {
+            // The preflight's executions are not samples, but their findings count.
+            let judged = audit.cases().map(|(_, summary)| summary.counts.accepted).sum();
+            format!("Failed: {} in {}", counted(critical, "critical finding"), counted(judged, "execution"))
+        }
         _ if audit.interrupted => format!("Interrupted after {executions}"),
         ScenarioStatus::Failed => "Failed: a scenario did not end as expected".to_owned(),
         ScenarioStatus::Skipped => "Not audited: no scenario could run".to_owned(),

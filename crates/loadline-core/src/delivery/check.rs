@@ -21,8 +21,8 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
     /// One for each case of the history.
     pub summaries: Vec<Summary>,
-    /// For each case, whether a backlog was still being delivered when the watch ended.
-    pub draining: Vec<bool>,
+    /// Whether a backlog was still being delivered when the watch ended. All cases may share the sender's one queue.
+    pub draining: bool,
     pub strays: Strays,
     /// One for each fault of the history.
     pub aftermaths: Vec<Aftermath>,
@@ -38,7 +38,7 @@ struct Breach {
 struct Checker<'a> {
     history: &'a History,
     promises: &'a Promises,
-    draining: Vec<bool>,
+    draining: bool,
     /// The requests whose attempt id an earlier request had used.
     reused: HashSet<u32>,
     /// Those of the execution in hand.
@@ -58,11 +58,15 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
     };
     let mut sums: Vec<_> = history.cases.iter().map(|_| Summing::default()).collect();
     let mut fires = schedule::Fires::default();
-    for delivery in index.deliveries() {
+    for (position, delivery) in index.deliveries().enumerate() {
         checker.each_callback(delivery.callbacks);
         checker.repeats(delivery);
         checker.scheduled(delivery, &mut fires);
         let decided = match delivery.outcome() {
+            Outcome::Accepted if index.repeats_an_id(position) => {
+                checker.breach(Code::Lost, "the sender accepted it under the id of an earlier trigger");
+                true
+            }
             Outcome::Accepted => checker.fate(delivery),
             Outcome::Unknown => true,
             Outcome::Refused => {
@@ -92,15 +96,13 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
 }
 
 /// A sender that is slow is not one that loses. It is behind if, near the end, long-awaited callbacks still came.
-fn draining(history: &History, index: &Index, promises: &Promises) -> Vec<bool> {
+fn draining(history: &History, index: &Index, promises: &Promises) -> bool {
     let long = promises.timeout / 2;
-    let mut draining = vec![false; history.cases.len()];
-    for delivery in index.deliveries() {
-        draining[delivery.execution.case as usize] |= delivery.callbacks.first().is_some_and(|first| {
+    index.deliveries().any(|delivery| {
+        delivery.callbacks.first().is_some_and(|first| {
             first.arrived_at.since(delivery.owed_from()) > long && history.watched_until.since(first.arrived_at) < long
-        });
-    }
-    draining
+        })
+    })
 }
 
 fn reused_attempt_ids(history: &History) -> HashSet<u32> {

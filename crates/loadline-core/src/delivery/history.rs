@@ -48,6 +48,12 @@ pub struct Case {
     pub ended_at: Option<Moment>,
 }
 
+impl Case {
+    pub fn only_accepts(&self) -> bool {
+        !self.script.is_empty() && self.script.iter().all(|reply| matches!(reply.act, Act::Answer(200..=299)))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Scripted {
     #[serde(rename = "delay_ms", with = "millis")]
@@ -187,7 +193,7 @@ pub struct StoredAttempt {
 #[derive(Debug, Clone, Serialize)]
 pub struct Callback {
     pub execution_id: Id,
-    /// The header's id, where it is not the body's.
+    /// The header's id, where it is not the body's. Empty if only one of the two has an id.
     pub other_id: Option<Id>,
     pub attempt_id: Option<Id>,
     /// Events that came in one request share this.

@@ -10,6 +10,8 @@ pub struct Index<'a> {
     callbacks: Vec<&'a Callback>,
     /// Where each execution's group begins, and then where the unknown ones do.
     starts: Vec<usize>,
+    /// In order, the executions whose id an earlier one has. That one gets all the callbacks.
+    namesakes: Vec<usize>,
 }
 
 /// An execution and its callbacks.
@@ -34,10 +36,10 @@ pub struct Attempt<'a> {
 impl<'a> Index<'a> {
     pub fn new(history: &'a History) -> Self {
         let count = history.executions.len();
-        let mut owners = HashMap::with_capacity(count);
+        let (mut owners, mut namesakes) = (HashMap::with_capacity(count), Vec::new());
         for (position, execution) in history.executions.iter().enumerate() {
-            if let Some(id) = &execution.id {
-                owners.entry(&**id).or_insert(position);
+            if execution.id.as_ref().is_some_and(|id| *owners.entry(&**id).or_insert(position) != position) {
+                namesakes.push(position);
             }
         }
         let owner = |callback: &Callback| {
@@ -51,7 +53,11 @@ impl<'a> Index<'a> {
         (0..count).for_each(|position| starts[position + 1] += starts[position]);
         let mut callbacks: Vec<_> = owned.into_iter().map(|(_, callback)| callback).collect();
         callbacks[starts[count]..].sort_by_key(|callback| &callback.execution_id);
-        Self { history, callbacks, starts }
+        Self { history, callbacks, starts, namesakes }
+    }
+
+    pub fn repeats_an_id(&self, position: usize) -> bool {
+        self.namesakes.binary_search(&position).is_ok()
     }
 
     pub fn deliveries(&self) -> impl Iterator<Item = Delivery<'_>> {

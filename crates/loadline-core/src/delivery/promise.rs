@@ -70,7 +70,13 @@ pub enum Next {
 impl Promises {
     /// `attempts` counts the one that got `reply`.
     pub fn after(&self, reply: Reply, attempts: usize) -> Next {
-        let Some(policy) = &self.retry else { return Next::Unpromised };
+        let Some(policy) = &self.retry else {
+            // A sender that never saw an answer cannot know that it delivered.
+            return match reply == Reply::HungUp && self.guarantee != Guarantee::AtMostOnce {
+                true => Next::Retry { earliest: Duration::ZERO, latest: self.timeout },
+                false => Next::Unpromised,
+            };
+        };
         let holds = |ranges: &[RangeInclusive<u16>], status| ranges.iter().any(|range| range.contains(&status));
         match (reply, &policy.backoff) {
             (Reply::Open, _) => Next::Unpromised,
@@ -96,6 +102,12 @@ impl Promises {
 
     pub fn wait_after(&self, attempts: usize) -> Option<Duration> {
         self.waits()?.get(attempts.checked_sub(1)?).copied()
+    }
+
+    /// How long a URL where nothing listens may stay pending: its own waits, after those of the failing receiver
+    /// that is tried beside it, since a sender's only worker may sleep through both.
+    pub fn closed_port_wait(&self) -> Duration {
+        self.retry_window().1 * 2
     }
 
     /// The least and the most time that all the stated waits take.

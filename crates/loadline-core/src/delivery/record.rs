@@ -115,6 +115,8 @@ pub struct Gauge {
     pub error: Option<String>,
 }
 
+pub const INTERRUPTED: &str = "the audit was interrupted before its quiet period ended";
+
 impl ScenarioRecord {
     /// Lowers the status to `status` if that is worse, and adds the reason.
     pub fn mark(&mut self, status: ScenarioStatus, reason: impl Into<String>) {
@@ -172,11 +174,15 @@ impl Audit {
             scenario.mark(ScenarioStatus::Failed, each.collect::<Vec<_>>().join(", "));
         }
         for (number, (case, summary)) in self.cases().enumerate() {
-            let Counts { undecided, overdue, .. } = summary.counts;
+            let Counts { accepted, delivered, undecided, overdue, .. } = summary.counts;
+            let until = case.ended_at.unwrap_or(self.history.watched_until);
+            let is_undisturbed = self.history.fault_during(case.began_at, until).is_none();
             if case.scenario != scenario.name {
                 continue;
+            } else if undecided > 0 && self.interrupted {
+                scenario.mark(ScenarioStatus::Inconclusive, INTERRUPTED);
             } else if undecided > 0 {
-                let why = match self.judgement.draining[number] {
+                let why = match self.judgement.draining {
                     true => "a backlog was still draining; raise --timeout",
                     false if self.history.strays.unreadable.contains_key(&(number as u32)) => {
                         "callbacks came that were over 64 KiB or named no execution; check the sender file's `callback`"
@@ -185,12 +191,12 @@ impl Audit {
                 };
                 let reason = format!("{} of `{}` undecided: {why}", show_count(undecided), case.label);
                 scenario.mark(ScenarioStatus::Inconclusive, reason);
-            } else if overdue > 0
-                && self
-                    .history
-                    .fault_during(case.began_at, case.ended_at.unwrap_or(self.history.watched_until))
-                    .is_none()
-            {
+            } else if delivered < accepted && codes.is_empty() && is_undisturbed && case.only_accepts() {
+                let (count, label) = (show_count(accepted - delivered), &case.label);
+                let reason =
+                    format!("the sender hung up on {count} of `{label}` before the 2xx; check `reply_timeout`");
+                scenario.mark(ScenarioStatus::Failed, reason);
+            } else if overdue > 0 && is_undisturbed {
                 let reason = format!("{} of `{}` arrived, but later than --timeout", show_count(overdue), case.label);
                 scenario.mark(ScenarioStatus::Failed, reason);
             }

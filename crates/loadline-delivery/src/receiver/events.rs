@@ -31,8 +31,10 @@ pub fn read(shape: &CallbackShape, headers: &HeaderMap, body: &[u8]) -> Option<V
 }
 
 fn event(shape: &CallbackShape, headers: &HeaderMap, json: &[u8]) -> Option<Event> {
+    let in_both = shape.execution_id.header.is_some() && shape.execution_id.json.is_some();
     let (execution_id, other_id) = match ids(&shape.execution_id, headers, json) {
         (Some(header), Some(body)) if header != body => (body, Some(header)),
+        (Some(id), None) | (None, Some(id)) if in_both => (id, Some(Cow::Borrowed(""))),
         (header, body) => (header.or(body)?, None),
     };
     let attempt_id = shape.attempt_id.as_ref().map(|place| ids(place, headers, json));

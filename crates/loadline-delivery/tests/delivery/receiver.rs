@@ -111,8 +111,10 @@ async fn ids_and_payloads_are_read_for_each_event() {
     let receiver = start(sender("none"), &[Act::Answer(204)]);
     post(&receiver, "id: a\r\n", r#"{"id":"b"}"#).await;
     post(&receiver, "id: 7\r\n", r#"{"id":7}"#).await;
+    post(&receiver, "id: c\r\n", "").await;
+    post(&receiver, "", r#"{"id":"d"}"#).await;
     let others: Vec<_> = receiver.finish().callbacks.into_iter().map(|callback| callback.other_id).collect();
-    assert_eq!(others, [Some("a".into()), None]);
+    assert_eq!(others, [Some("a".into()), None, Some("".into()), Some("".into())]);
 
     let batches = compile("{events: '$[*]', execution_id: $.id, payload: $.data, signature: none}");
     let receiver = start(batches, &[Act::Answer(204)]);

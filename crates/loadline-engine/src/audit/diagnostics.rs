@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use loadline_core::delivery::{Gauge, Scrape};
+use loadline_core::delivery::{Gauge, Scrape, Stored};
 use loadline_delivery::{Job, Reply};
 use loadline_observe::{Database, series_values};
 use loadline_plan::authority;
@@ -78,11 +78,15 @@ impl Session<'_> {
             if found.is_empty() && !ids.is_empty() && self.remote.sender.status.is_some() {
                 return Err("the database holds none of the executions; check that it is the sender's".to_owned());
             }
+            let has_statuses = found.values().any(|(stored, _)| stored.status.is_some());
+            let absent = Stored { read_at: self.clock.now(), status: Some("no such row".into()), ..Stored::default() };
             let executions = &mut self.history.borrow_mut().executions;
             for (position, id) in &known {
                 if let Some((stored, times)) = found.remove(id) {
                     fill(&mut executions[*position].times, times);
                     executions[*position].stored = Some(stored.into());
+                } else if has_statuses {
+                    executions[*position].stored = Some(absent.clone().into());
                 }
             }
         }

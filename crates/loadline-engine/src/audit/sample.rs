@@ -115,7 +115,7 @@ impl Session<'_> {
             execution.trigger.as_ref().map(|it| it.ended_at).or(execution.times.scheduled_at).unwrap_or_default();
         let (owes_callback, since, wait) = match progress {
             Progress { attempts: 0, .. } => {
-                let wait = if open.hook.script.is_empty() { promises.retry_window().1 } else { Duration::ZERO };
+                let wait = if open.hook.script.is_empty() { promises.closed_port_wait() } else { Duration::ZERO };
                 (true, began, wait)
             }
             Progress { accepted: true, at, .. } => (false, at, Duration::ZERO),

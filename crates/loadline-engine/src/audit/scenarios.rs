@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use loadline_core::{
     delivery::{Act, Call, Next, Reply, ScenarioStatus, Scripted, Victim},
     record::FaultKind,
@@ -21,6 +20,7 @@ use super::{
 };
 
 const SLOW_REPLIES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
+const HEAD_START: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
     pub async fn perform(&self, position: usize, scenario: Scenario) {
@@ -142,26 +142,32 @@ impl Session<'_> {
         let mut cases: Vec<_> = statuses.map(|status| once(format!("{status} once"), Act::Answer(status))).collect();
         cases.push(once("dropped once".to_owned(), Act::Drop));
         // The rest end only if the sender gives up, after waits that it has stated.
-        let mut closed = None;
+        let (mut endless, mut closed) = (None, None);
         if sender.promises.waits().is_some() {
             cases.push(once("timeout once".to_owned(), Act::Hang));
-            if promised(500) != Next::Unpromised {
-                cases.push(Opening::new("always 500", &[Scripted::at_once(Act::Answer(500))]));
-            }
+            let always = Opening::new("always 500", &[Scripted::at_once(Act::Answer(500))]);
+            endless = (promised(500) != Next::Unpromised).then_some(always);
             closed = self.closed_port();
             let window = show_duration(sender.promises.retry_window().1);
             (self.progress)(&format!("retry: the promised waits take {window}"));
         }
         let origin = closed.as_ref().map(|(_, origin)| origin.clone());
-        cases.extend(origin.map(|origin| Opening { origin: Some(origin), ..Opening::new("closed port", &[]) }));
+        let unreachable = origin.map(|origin| Opening { origin: Some(origin), ..Opening::new("closed port", &[]) });
 
-        // With one URL for all, and ids that are not known in advance, only time tells the cases apart.
-        let at_once = if sender.takes_url || sender.takes_ids { cases.len() } else { 1 };
-        let run = async |opening| {
+        // One at a time: a sender's workers may sleep through their backoff, and would queue the cases behind each other.
+        for opening in cases {
             self.samples(&*self.open(opening).await?, 1, 1).await;
-            Ok(())
+        }
+        // These two each take all the waits, and so share them. The one whose attempts can be seen goes first.
+        let run = async |opening: Option<Opening>, head_start| {
+            if let Some(opening) = opening {
+                tokio::time::sleep(head_start).await;
+                self.samples(&*self.open(opening).await?, 1, 1).await;
+            }
+            Ok::<_, String>(())
         };
-        stream::iter(cases).map(run).buffer_unordered(at_once).collect::<Vec<_>>().await.into_iter().collect()
+        let (first, second) = tokio::join!(run(endless, Duration::ZERO), run(unreachable, HEAD_START));
+        first.and(second)
     }
 
     /// A port that is ours and refuses connections, if the sender can be sent there and asked how it ended.

@@ -31,9 +31,8 @@ fn a_wrong_grid_is_refused_before_any_container() {
     ] {
         loadline(&format!("matrix {} {words}", plan.path)).exits(2).says(fix);
     }
-    loadline(&format!("matrix {}", queue("", "", "compose: {mem_limit: 1g}").path))
-        .exits(2)
-        .says("own `cpus` and `memory`");
+    let limited = queue("", "", "compose: {mem_limit: 1g}");
+    loadline(&format!("matrix {}", limited.path)).exits(2).says("own `cpus` and `memory`");
     loadline("matrix http://127.0.0.1:1/").exits(2).says("`stack` section");
 }
 

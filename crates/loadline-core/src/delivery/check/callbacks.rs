@@ -28,10 +28,11 @@ impl Checker<'_> {
             }
             if let Some(other) = &callback.other_id {
                 let body = &callback.execution_id;
-                self.breach(
-                    Code::IdMismatch,
-                    format!("callback {number} has `{other}` in its header, and `{body}` in its body"),
-                );
+                let evidence = match other.is_empty() {
+                    true => format!("callback {number} has its id in only one of its header and its body"),
+                    false => format!("callback {number} has `{other}` in its header, and `{body}` in its body"),
+                };
+                self.breach(Code::IdMismatch, evidence);
             }
             if let Some(id) = callback.attempt_id.as_ref().filter(|_| self.reused.contains(&callback.request)) {
                 self.breach(Code::RepeatedAttemptId, format!("callback {number} reuses the attempt id `{id}`"));

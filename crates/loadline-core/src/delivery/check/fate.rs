@@ -31,7 +31,7 @@ impl Checker<'_> {
 
         let last_end = callbacks.iter().map(|callback| callback.ended_at.unwrap_or(self.history.watched_until)).max();
         let unreachable = case.script.is_empty();
-        let wait = if unreachable { self.promises.retry_window().1 } else { owed_retry.unwrap_or_default() };
+        let wait = if unreachable { self.promises.closed_port_wait() } else { owed_retry.unwrap_or_default() };
         let since = last_end.unwrap_or(delivery.owed_from());
         let deadline = self.history.deadline(self.promises, delivery.owed_from(), since + wait);
         let overdue = self.history.watched_until >= deadline;
@@ -41,7 +41,7 @@ impl Checker<'_> {
         if callbacks.is_empty() && !unreachable {
             let unreadable = self.history.strays.unreadable.contains_key(&execution.case);
             let is_final = state.is_some_and(State::is_terminal);
-            if unreadable || !(is_final || (overdue && !self.draining[execution.case as usize])) {
+            if unreadable || !(is_final || (overdue && !self.draining)) {
                 return false;
             }
             let (code, claim) = match state {

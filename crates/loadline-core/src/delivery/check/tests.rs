@@ -155,6 +155,26 @@ fn a_draining_backlog_is_not_a_loss() {
     let behind = |arrived| story().trigger(Some("b"), Outcome::Accepted).callback("b", arrived, arrived, OK);
     behind(29_000).stays_undecided();
     behind(15_000).raises(&[Lost]);
+    let in_another_case = |history: &mut History| {
+        history.cases.push(history.cases[0].clone());
+        history.executions[1].case = 1;
+    };
+    behind(29_000).with(in_another_case).stays_undecided();
+}
+
+#[test]
+fn a_trigger_that_is_given_an_earlier_id_is_lost() {
+    story().attempt(20, OK).trigger(Some("a"), Outcome::Accepted).raises(&[Lost]);
+}
+
+#[test]
+fn a_sender_that_hangs_up_owes_a_retry_unless_it_promises_at_most_once() {
+    let codes = |guarantee| {
+        let promises = Promises { guarantee, retry: None, ..promises() };
+        let findings = judge(&story().attempt(20, Reply::HungUp).0, &promises).findings;
+        findings.iter().map(|finding| finding.code).collect::<Vec<_>>()
+    };
+    assert_eq!((codes(Guarantee::AtLeastOnce), codes(Guarantee::AtMostOnce)), (vec![RetryCount], vec![]));
 }
 
 #[test]
