@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from accuracy import accuracy, cpu_accuracy, patience
+from delivery import audit_volume, receiver
 from environments import long_report, matrix, observers
 from faults import chaos_postgres, chaos_sqlite, delivery_capacity, fault_defects
 from harness import ROOT
@@ -13,7 +14,7 @@ from speed import footprint, speed
 from workloads import endurance, mcp, templates
 
 ALL = [speed, footprint, accuracy, cpu_accuracy, patience, templates, mcp, endurance, observers, matrix, long_report]
-ALL += [chaos_sqlite, chaos_postgres, fault_defects, delivery_capacity]
+ALL += [receiver, audit_volume, chaos_sqlite, chaos_postgres, fault_defects, delivery_capacity]
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
 
 

@@ -252,6 +252,10 @@ pub fn show_number(value: f64) -> String {
     format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", show_count(count), if count == 1 { "" } else { "s" })
+}
+
 pub fn show_count(count: u64) -> String {
     match count {
         0..1000 => count.to_string(),

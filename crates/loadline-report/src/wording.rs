@@ -1,5 +1,6 @@
 //! Figures in words, the same in every view.
 
+pub(crate) use loadline_core::units::counted;
 use loadline_core::{
     compare::Bound,
     record::{Latency, Mode, Report},
@@ -43,10 +44,6 @@ pub(crate) fn change(share: f64) -> String {
 pub(crate) fn name_of(variant: impl serde::Serialize) -> String {
     let name = serde_json::to_value(variant).unwrap_or_default();
     name.as_str().unwrap_or_default().replace('_', " ")
-}
-
-pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", show_count(count), if count == 1 { "" } else { "s" })
 }
 
 pub(crate) fn seconds(seconds: f64) -> String {

@@ -1,4 +1,4 @@
-//! Turns SIGINT, SIGTERM and SIGHUP into a request to stop, so that a run can still write its report.
+//! Turns SIGINT, SIGTERM, SIGQUIT and SIGHUP into a request to stop, so that a run can still write its report.
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -8,7 +8,7 @@ use crate::exit::Fatal;
 pub fn interruption() -> Result<CancellationToken, Fatal> {
     let interrupt = CancellationToken::new();
     let hangup = (!ignores_hangup()).then(SignalKind::hangup);
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()].into_iter().chain(hangup) {
         let (mut signal, interrupt) = (signal(kind).map_err(Fatal::setup)?, interrupt.clone());
         tokio::spawn(async move {
             signal.recv().await;

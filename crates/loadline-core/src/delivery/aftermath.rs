@@ -14,7 +14,7 @@ pub struct Aftermath {
     pub failover_ms: Option<f64>,
     /// From the start of its undoing until every instance answered, and one led.
     pub recovery_ms: Option<f64>,
-    /// From the start of its undoing until all that was owed by its end had been delivered.
+    /// From the start of its undoing until all that was triggered by its end had been delivered.
     pub drain_ms: Option<f64>,
 }
 
@@ -44,7 +44,8 @@ fn recovered(rolls: &[Roll], lifted: Moment) -> Option<Moment> {
 /// `None` if something that was owed never came.
 fn drained(index: &Index, fault: &Fault, ended: Moment) -> Option<Moment> {
     let mut owed = index.deliveries().filter(|it| {
-        it.case.scenario == fault.scenario && it.outcome() == Outcome::Accepted && it.owed_from() <= ended
+        let was_taken = it.outcome() == Outcome::Accepted || it.accepted().is_some();
+        it.case.scenario == fault.scenario && was_taken && it.began_at() <= ended
     });
     owed.try_fold(fault.began_at, |last, it| Some(last.max(it.callbacks[it.accepted()?].arrived_at)))
 }

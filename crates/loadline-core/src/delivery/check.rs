@@ -8,7 +8,10 @@ mod schedule;
 mod tests;
 mod timeline;
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     Aftermath, Callback, Code, Delivery, Finding, Guarantee, History, Index, Moment, Outcome, Promises, Severity,
@@ -39,6 +42,8 @@ struct Checker<'a> {
     history: &'a History,
     promises: &'a Promises,
     draining: bool,
+    /// The longest that a first callback took with no fault about it. A later fault cannot have caused a loss.
+    slowest: Duration,
     /// The requests whose attempt id an earlier request had used.
     reused: HashSet<u32>,
     /// Those of the execution in hand.
@@ -52,6 +57,7 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
         history,
         promises,
         draining: draining(history, &index, promises),
+        slowest: slowest(history, &index),
         reused: reused_attempt_ids(history),
         breaches: Vec::new(),
         findings: Vec::new(),
@@ -76,7 +82,7 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
                 true
             }
         };
-        sums[delivery.execution.case as usize].add(delivery, !decided, promises);
+        sums[delivery.execution.case as usize].add(delivery, !decided, history, promises);
         checker.file(delivery);
     }
     checker.missed_fires(&fires);
@@ -103,6 +109,12 @@ fn draining(history: &History, index: &Index, promises: &Promises) -> bool {
             first.arrived_at.since(delivery.owed_from()) > long && history.watched_until.since(first.arrived_at) < long
         })
     })
+}
+
+fn slowest(history: &History, index: &Index) -> Duration {
+    let spans = index.deliveries().filter_map(|it| Some((it.owed_from(), it.callbacks.first()?.arrived_at)));
+    let undisturbed = spans.filter(|(owed, arrived)| history.fault_during(*owed, *arrived).is_none());
+    undisturbed.map(|(owed, arrived)| arrived.since(owed)).max().unwrap_or_default()
 }
 
 fn reused_attempt_ids(history: &History) -> HashSet<u32> {

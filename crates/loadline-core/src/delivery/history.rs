@@ -43,6 +43,9 @@ pub struct Case {
     /// The longest that a first callback may take beside a noisy neighbour.
     #[serde(skip)]
     pub patience: Option<Duration>,
+    /// The audit itself queues these up, so their lateness is a measurement and no fault.
+    #[serde(skip)]
+    pub is_crowded: bool,
     pub began_at: Moment,
     /// When the audit stopped waiting for this case. Absent if it was cut short.
     pub ended_at: Option<Moment>,

@@ -86,6 +86,11 @@ impl<'a> Delivery<'a> {
         triggered.or(self.execution.times.scheduled_at).unwrap_or(self.case.began_at)
     }
 
+    /// When it was triggered, or due.
+    pub fn began_at(&self) -> Moment {
+        self.execution.trigger.as_ref().map_or(self.owed_from(), |trigger| trigger.started_at)
+    }
+
     /// The position of the first callback that was answered with a 2xx.
     pub fn accepted(&self) -> Option<usize> {
         self.callbacks.iter().position(|callback| callback.reply.is_success())

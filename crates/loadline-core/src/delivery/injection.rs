@@ -53,6 +53,9 @@ impl FromStr for Injection {
         };
         let victim = Victim::ROLES.into_iter().find(|role| role.name() == name);
         let length = parts.next().map(parse_positive_duration).transpose().map_err(|error| error.to_string())?;
+        if harm == FaultKind::Restart && length.is_some() && victim != Some(Victim::Database) {
+            return Err(format!("a restart has no duration; write stop:{name}:DURATION to keep it down"));
+        }
         Ok(Self { harm, victim: victim.unwrap_or_else(|| Victim::Service(name.to_owned())), length })
     }
 }
@@ -115,7 +118,7 @@ mod tests {
     fn only_a_kind_and_a_target_make_a_fault() {
         let named = Injection { harm: FaultKind::Stop, victim: Victim::Service("api".into()), length: None };
         assert_eq!("stop:api".parse(), Ok(named));
-        for text in ["", "kill", "kill:", "melt:leader", "kill:leader:soon", "kill:leader:0s"] {
+        for text in ["", "kill", "kill:", "melt:leader", "kill:leader:soon", "kill:leader:0s", "restart:leader:9s"] {
             assert!(text.parse::<Injection>().is_err(), "{text}");
         }
     }

@@ -196,7 +196,7 @@ impl Audit {
                 let reason =
                     format!("the sender hung up on {count} of `{label}` before the 2xx; check `reply_timeout`");
                 scenario.mark(ScenarioStatus::Failed, reason);
-            } else if overdue > 0 && is_undisturbed {
+            } else if overdue > 0 && !case.is_crowded {
                 let reason = format!("{} of `{}` arrived, but later than --timeout", show_count(overdue), case.label);
                 scenario.mark(ScenarioStatus::Failed, reason);
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Delivery, Distribution, Measure, Moment, Outcome, Promises, State};
+use super::{Delivery, Distribution, History, Measure, Moment, Outcome, Promises, State};
 use crate::units::Ratio;
 
 /// Over every execution, warm-ups included.
@@ -21,7 +21,7 @@ pub struct Counts {
     pub failed: u64,
     /// The audit stopped watching before these were either settled or overdue.
     pub undecided: u64,
-    /// Their first callback came, but after the timeout.
+    /// Their first callback came, but after the timeout and any time that a fault adds to it.
     pub overdue: u64,
     pub retried: u64,
     pub duplicated: u64,
@@ -58,7 +58,7 @@ pub(super) struct Summing {
 }
 
 impl Summing {
-    pub fn add(&mut self, delivery: Delivery, undecided: bool, promises: &Promises) {
+    pub fn add(&mut self, delivery: Delivery, undecided: bool, history: &History, promises: &Promises) {
         let Delivery { execution, callbacks, .. } = delivery;
         let Summary { counts, trigger_statuses, callback_statuses, trigger_errors, callback_errors, .. } =
             &mut self.summary;
@@ -71,7 +71,7 @@ impl Summing {
             }
             Outcome::Accepted => {
                 let gave_up = execution.status.as_ref().is_some_and(|status| status.state == State::Failed);
-                let due = delivery.owed_from() + promises.timeout;
+                let due = history.deadline(promises, delivery.owed_from(), delivery.owed_from());
                 counts.accepted += 1;
                 counts.delivered += u64::from(accepted.is_some());
                 counts.failed += u64::from(accepted.is_none() && gave_up);
@@ -102,7 +102,7 @@ impl Summing {
         for (measure, measurement) in delivery.measurements().into_iter().chain(each) {
             self.values[measure as usize].extend(measurement.value_ms);
         }
-        let start = execution.trigger.as_ref().map_or(delivery.owed_from(), |trigger| trigger.started_at);
+        let start = delivery.began_at();
         self.first_start = Some(self.first_start.map_or(start, |first| first.min(start)));
         if let Some(ended) = accepted.and_then(|position| callbacks[position].ended_at) {
             self.measured += 1;

@@ -130,6 +130,7 @@ impl Offer for Deliveries<'_, '_> {
 impl Session<'_> {
     pub async fn capacity(&self) -> Result<(), String> {
         let open = self.open(self.delayed("capacity")).await?;
+        self.crowd(&open);
         let deliveries = Deliveries {
             session: self,
             open: &open,

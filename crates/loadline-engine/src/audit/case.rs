@@ -58,6 +58,10 @@ impl Opening<'_> {
 }
 
 impl Session<'_> {
+    pub fn crowd(&self, open: &Open) {
+        self.history.borrow_mut().cases[open.number()].is_crowded = true;
+    }
+
     pub async fn open(&self, Opening { label, script, origin, setup }: Opening<'_>) -> Result<Rc<Open>, String> {
         let (sender, scenario, began_at) = (&self.remote.sender, self.scenario_name(), self.clock.now());
         let token = sender.takes_url.then(|| uuid::Uuid::new_v4().simple().to_string());

@@ -36,6 +36,7 @@ impl Session<'_> {
             let noisy = self.open(Opening::new(noise, script)).await?;
             let healthy = self.reopen(&alone, &format!("healthy, beside {noise}"));
             self.history.borrow_mut().cases[healthy.number()].patience = patience;
+            [&noisy, &healthy].into_iter().for_each(|open| self.crowd(open));
             let burst = async {
                 join_all((1..=self.options.sample_count).map(|number| self.trigger(&noisy, number, u32::MAX))).await;
                 sleep(CALM).await;

@@ -109,7 +109,9 @@ impl Session<'_> {
                 self.undo_fault().await.and(struck)?;
             }
             self.await_recovery().await?;
-            sleep(CALM).await;
+            // Triggers may fail for CALM after a fault, so each instance must get some after that.
+            let turns = 2 * self.remote.sender.instances.len() + 1;
+            sleep(CALM + Duration::from_secs_f64(turns as f64 / self.options.trigger_rate.get())).await;
             Ok(())
         };
         let endured = tokio::select! {
@@ -132,7 +134,9 @@ impl Session<'_> {
             Victim::Holder => self.strike_holder(*harm, held).await?,
             Victim::Database => {
                 // Its 2xx comes in the outage, when the sender cannot record it.
-                self.hold_callback(held).await;
+                if self.hold_callback(held).await.is_none() {
+                    self.mark(ScenarioStatus::Inconclusive, "no delivery was under way when the database failed");
+                }
                 self.harm_database(*harm).await?
             }
             Victim::Leader | Victim::Follower => {

@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use loadline_core::delivery::{Audit, Happening};
+use loadline_core::{
+    delivery::{Audit, Happening},
+    units::counted,
+};
 use loadline_delivery::{Clock, Secrets};
 use loadline_plan::{
     sender::{Managed, SenderFile},
@@ -59,7 +62,7 @@ pub(super) async fn start(
     interrupt: &CancellationToken,
     progress: Progress<'_>,
 ) -> Option<Stack> {
-    let (plan, count) = (&managed.plan, managed.instances.len());
+    let (plan, count) = (&managed.plan, counted(managed.instances.len() as u64, "instance"));
     let place = if plan.backend == Backend::Compose {
         format!("under Compose, as {}", plan.project)
     } else {
@@ -67,8 +70,8 @@ pub(super) async fn start(
     };
     let planted: String = options.planted.iter().map(|defect| format!(", with `{defect}` planted")).collect();
     audit.stand_in = managed.is_stand_in().then(|| format!("the built-in stand-in for {}{planted}", audit.sender));
-    audit.environment.insert("stack", format!("{count} instances {place}"));
-    progress(&format!("Starting {count} instances {place}: {}", audit.stand_in.as_ref().unwrap_or(&audit.sender)));
+    audit.environment.insert("stack", format!("{count} {place}"));
+    progress(&format!("Starting {count} {place}: {}", audit.stand_in.as_ref().unwrap_or(&audit.sender)));
     let secrets = Secrets::default();
     options.secrets().for_each(|secret| secrets.add(&secret));
     match interrupt.run_until_cancelled(Stack::up(plan, None)).await {

@@ -51,7 +51,8 @@ impl Checker<'_> {
                 Some(State::Missing) => (Code::Lost, "the sender no longer knows its id".to_owned()),
                 None => (Code::Lost, "the sender accepted it".to_owned()),
             };
-            let excuse = self.excuse(Guarantee::AtMostOnce, delivery.owed_from(), deadline);
+            let in_hand_until = delivery.owed_from() + self.slowest + LATE_SLACK;
+            let excuse = self.excuse(Guarantee::AtMostOnce, delivery.began_at(), in_hand_until);
             self.breach_unless(excuse, code, format!("no callback arrived in {}; {claim}", waited()));
             return true;
         }

@@ -178,6 +178,29 @@ fn a_sender_that_hangs_up_owes_a_retry_unless_it_promises_at_most_once() {
 }
 
 #[test]
+fn a_fault_excuses_only_a_loss_that_it_could_have_caused() {
+    let promises = Promises { guarantee: Guarantee::AtMostOnce, lease: Duration::from_secs(1), ..promises() };
+    let severity = |story: Story| judge(&story.0, &promises).findings[0].severity;
+    assert_eq!(severity(story().fault(500, 600, true)), Severity::Warning);
+    assert_eq!(severity(story().fault(3000, 3100, true)), Severity::Critical);
+    let behind = story().trigger(Some("b"), Outcome::Accepted).callback("b", 2500, 2501, OK);
+    assert_eq!(severity(behind.fault(3000, 3100, true)), Severity::Warning);
+}
+
+#[test]
+fn a_fault_adds_only_its_length_and_a_lease_to_the_timeout() {
+    let promises = Promises { lease: Duration::from_secs(1), ..promises() };
+    let overdue = |at| judge(&story().fault(5, 2000, true).attempt(at, OK).0, &promises).summaries[0].counts.overdue;
+    assert_eq!([12_900, 13_100].map(overdue), [0, 1]);
+}
+
+#[test]
+fn a_trigger_that_was_answered_after_the_fault_is_part_of_its_backlog() {
+    let judgement = story().fault(0, 5, true).attempt(705, OK).judged();
+    assert_eq!(judgement.aftermaths[0].drain_ms, Some(700.0));
+}
+
+#[test]
 fn only_an_accepted_trigger_is_owed() {
     let other = |id, outcome| story().attempt(20, OK).trigger(id, outcome);
     other(None, Outcome::Refused).raises(&[]);
