@@ -51,7 +51,8 @@ def observers() -> None:
         port = free_port()
         with process([LOADLINE, "serve", "worker", "--port", str(port), "--fixture", url], port) as worker:
             page = json.dumps({"url": f"{url}/site/medium-js", "js_render": True})
-            load = ["--rate", "0.5", "--duration", "30s", "-H", "content-type: application/json", "-d", page]
+            # Out of step with the samples, which would otherwise all fall between two browsers.
+            load = ["--rate", "0.7", "--duration", "30s", "-H", "content-type: application/json", "-d", page]
             report = loadline("run", f"http://127.0.0.1:{port}/extract", *load, "--expect-body", "Rendered by").json()
             kernel = kernel_cpu_seconds(worker.pid)
     readings = [sample["components"]["target"] for sample in report["samples"] if "target" in sample["components"]]

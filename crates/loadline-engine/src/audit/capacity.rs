@@ -162,7 +162,14 @@ impl Session<'_> {
             self.observations.borrow_mut().capacity = Some(report.clone());
         };
         let finding = loop {
-            if let ControlFlow::Break(finding) = driver.advance(&mut search, &mut |_| {}).await {
+            let advanced = driver.advance(&mut search, &mut |_| {}).await;
+            // No trigger is sent any more, for a reason that is already on record, so the stages measure nothing.
+            if open.halted.get() {
+                self.observations.borrow_mut().capacity = None;
+                self.drain(&open).await;
+                return Ok(());
+            }
+            if let ControlFlow::Break(finding) = advanced {
                 break finding;
             }
             if let Some(phase) = driver.report.phases.last() {

@@ -64,7 +64,7 @@ impl Checker<'_> {
             }
             if let Some(accepted) = accepted {
                 let gap = show_duration(arrived.since(accepted.arrived_at));
-                let evidence = format!("callback {number} arrived {gap} after one that was answered with a 2xx");
+                let evidence = format!("callback {number} arrived {gap} after one whose answer was a 2xx");
                 if arrived > end(accepted) + RECORDING_TIME {
                     self.breach_unless(repeat_excuse, Code::LateDuplicate, &evidence);
                 }

@@ -83,6 +83,13 @@ impl Checker<'_> {
             }
             _ => {}
         }
+        // Where nothing listens, only the database has seen the attempts.
+        if let (true, Some(stored), Some(waits)) = (unreachable, &execution.stored, self.promises.waits())
+            && stored.attempts.len() > waits.len() + 1
+        {
+            let (count, most) = (stored.attempts.len(), waits.len() + 1);
+            self.breach(Code::RetryCount, format!("the database has {count} attempts, where {most} are promised"));
+        }
         if owed_retry.is_some() {
             if !overdue && !state.is_some_and(State::is_terminal) {
                 return false;
@@ -119,7 +126,8 @@ impl Checker<'_> {
                 }
                 Next::Retry { earliest, latest } if gap + EARLY_SLACK < earliest || gap > latest + LATE_SLACK => {
                     let [gap, earliest, latest] = [gap, earliest, latest].map(show_duration);
-                    let evidence = format!("the wait after attempt {number} was {gap}, not {earliest} to {latest}");
+                    let span = if earliest == latest { earliest } else { format!("{earliest} to {latest}") };
+                    let evidence = format!("the wait after attempt {number} was {gap}, not {span}");
                     self.breach(Code::RetryTiming, evidence);
                 }
                 Next::Retry { .. } | Next::Unpromised => {}

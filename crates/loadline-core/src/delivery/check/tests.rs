@@ -201,6 +201,19 @@ fn a_trigger_that_was_answered_after_the_fault_is_part_of_its_backlog() {
 }
 
 #[test]
+fn attempts_on_a_closed_port_are_counted_in_the_database() {
+    let tried = |times| {
+        let stored = Stored { attempts: vec![StoredAttempt::default(); times], ..Stored::default() };
+        story().status(State::Failed, 6100).with(|history| {
+            history.cases[0].script.clear();
+            history.executions[0].stored = Some(stored.into());
+        })
+    };
+    tried(3).raises(&[]);
+    tried(4).raises(&[RetryCount]);
+}
+
+#[test]
 fn only_an_accepted_trigger_is_owed() {
     let other = |id, outcome| story().attempt(20, OK).trigger(id, outcome);
     other(None, Outcome::Refused).raises(&[]);

@@ -47,6 +47,12 @@ fn an_unreachable_receiver() {
 }
 
 #[test]
+fn a_rate_limit_gives_no_delivery_capacity() {
+    let ended = Scheduler::start("--rate-limit 10").audit("--scenario capacity --allow-disruptive");
+    assert_eq!(record(&ended.exits(5).says("own rate limit"))["observations"]["capacity"], Value::Null);
+}
+
+#[test]
 fn the_senders_own_rate_limit() {
     let scheduler = Scheduler::start("--rate-limit 10");
     is_named(scheduler.audit("--scenario concurrent --concurrency 50 --sample-count 50"), 5, "own rate limit");
