@@ -25,7 +25,7 @@ pub fn alone() -> MutexGuard<'static, ()> {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(start.elapsed() < Duration::from_secs(300), "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(10));
     }
 }

@@ -154,7 +154,7 @@ impl Store {
     pub async fn due_jobs(&self, now: Timestamp) -> sqlx::Result<Vec<DueJob>> {
         let sql = "SELECT j.id::text, s.cron_expression, s.timezone, j.next_fire_at::text, j.fires
             FROM jobs j JOIN schedules s ON s.id = j.schedule_id
-            WHERE j.next_fire_at <= $1::timestamptz ORDER BY j.next_fire_at LIMIT 1000";
+            WHERE j.enabled AND j.next_fire_at <= $1::timestamptz ORDER BY j.next_fire_at LIMIT 1000";
         let job = |row: &AnyRow| {
             Ok(DueJob {
                 id: row.try_get("id")?,

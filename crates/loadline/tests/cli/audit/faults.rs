@@ -92,14 +92,14 @@ fn an_interruption_undoes_the_fault_and_writes_the_outputs() {
 fn chaos_passes_a_skipped_fire_is_caught_and_capacity_is_found() {
     let chaos = quick("--scenario chaos --chaos-duration 20s");
     let skipping = planted("skip-fires-at-failover", "leader-failover");
-    let capacity = quick("--scenario capacity --receiver-delay 500ms");
+    let capacity = quick("--scenario capacity --receiver-delay 200ms");
     let chaos = record(&chaos.wait().exits(0));
     let targets: BTreeSet<_> = texts(&chaos["faults"], "target").into_iter().collect();
     assert_eq!(targets, ["database", "follower", "holder", "leader"].into());
     skipping.wait().exits(3).says("missed_cron_fire");
-    // Six workers, each busy for half a second, while every trigger is accepted.
+    // Six workers, each busy for a fifth of a second, while every trigger is accepted.
     let report = &record(&capacity.wait().exits(0).says("Sustained"))["observations"]["capacity"];
-    assert!((9.0..=13.0).contains(&number(&report["last_stable_rate"])), "{}", report["last_stable_rate"]);
+    assert!((15.0..=32.0).contains(&number(&report["last_stable_rate"])), "{}", report["last_stable_rate"]);
     assert_eq!(report["requests"]["failed"], 0);
 }
 

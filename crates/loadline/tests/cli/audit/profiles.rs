@@ -39,6 +39,8 @@ fn all_is_fourteen_scenarios() {
 #[test]
 #[ignore = "needs Docker"]
 fn the_profiles_pass_under_compose() {
+    // The Searchbase suite publishes one of the same ports.
+    let _alone = crate::command::alone();
     let run = |words: &str| {
         let words = format!("audit cronlite --start-compose --diagnostic {words} {CLEANUP} --fail-on-correctness");
         let mut command = Command::new(BINARY);
