@@ -55,7 +55,8 @@ def observers() -> None:
             load = ["--rate", "0.7", "--duration", "30s", "-H", "content-type: application/json", "-d", page]
             report = loadline("run", f"http://127.0.0.1:{port}/extract", *load, "--expect-body", "Rendered by").json()
             kernel = kernel_cpu_seconds(worker.pid)
-    readings = [sample["components"]["target"] for sample in report["samples"] if "target" in sample["components"]]
+    samples = [sample.get("components", {}) for sample in report["samples"]]
+    readings = [components["target"] for components in samples if "target" in components]
     seen = sum(usage.get("cpu_used_cores", 0) * usage.get("span_seconds", 0) for usage in readings)
     peak = max(usage["working_set_bytes"] for usage in readings) / 2**20
     pages = report["requests"]["succeeded"]

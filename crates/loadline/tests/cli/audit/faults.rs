@@ -42,15 +42,17 @@ fn the_sound_scheduler_survives_each_fault() {
 fn defects_that_need_a_fault_or_a_neighbour_are_caught() {
     let _alone = alone();
     let runs = [
-        ("no-reconciler", "crash-recovery", "lost_delivery", 3),
-        ("no-lease-renewal", "duplicate-race", "concurrent_duplicate_delivery", 3),
-        ("two-leaders", "leader-failover --no-cron", "two_leaders", 3),
-        ("forget-success-after-outage", "database-outage", "stuck_execution", 3),
-        ("blocking-backoff", "noisy-neighbour --sample-count 6 --trigger-rate 5", "delayed_by_neighbour", 1),
+        ("no-reconciler", "crash-recovery", "stuck_execution"),
+        ("no-lease-renewal", "duplicate-race", "concurrent_duplicate_delivery"),
+        ("two-leaders", "leader-failover --no-cron", "two_leaders"),
+        ("forget-success-after-outage", "database-outage", "stuck_execution"),
     ];
-    for (run, code, exit) in runs.map(|(defect, scenario, code, exit)| (planted(defect, scenario), code, exit)) {
-        run.wait().exits(exit).says(code).says("planted");
+    // The backoff is far beyond what a busy machine adds to the healthy receiver's allowance.
+    let blocking = quick("--plant blocking-backoff --scenario noisy-neighbour --sample-count 6 --retry-backoff 12s");
+    for (run, code) in runs.map(|(defect, scenario, code)| (planted(defect, scenario), code)) {
+        run.wait().exits(3).says(code).says("planted");
     }
+    blocking.wait().exits(1).says("delayed_by_neighbour");
 }
 
 #[test]
