@@ -23,6 +23,8 @@ use crate::{Event, Listener};
 
 /// After an interruption, requests in flight get this long to end.
 const GRACE: Duration = Duration::from_millis(500);
+/// A target's death closes its connections, and so can end a stage, before an observer has been told of it.
+const DEATH_NOTICE: Duration = Duration::from_secs(2);
 /// A target that has not answered at all by now is said to be silent.
 const SILENCE: Duration = Duration::from_secs(3);
 /// A target that has accepted no connection by now is down, and the stage is not run to its end.
@@ -202,6 +204,9 @@ impl<G: Offer> Driver<G> {
     /// Has the observers' last word, unless the run is void already.
     pub async fn finish(&mut self, listener: Listener<'_>) {
         if !self.must_stop() {
+            if self.failure.as_ref().is_some_and(|failure| failure.name().contains("connection")) {
+                self.interrupt.run_until_cancelled(sleep(DEATH_NOTICE)).await;
+            }
             let mut incidents = self.observers.finish().await;
             self.drop_intended(&mut incidents);
             self.note(incidents, listener);

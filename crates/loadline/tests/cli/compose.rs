@@ -71,7 +71,7 @@ fn a_container_that_is_oom_killed_or_restarted_voids_the_run() {
     let _alone = alone();
     let leaking = queue("", ", --leak=1000000, --slots=100", "memory: 64m");
     let report =
-        loadline(&format!("run {} --rate 50 --duration 6s", leaking.path)).exits(5).says("OOM-killed").report();
+        loadline(&format!("run {} --rate 50 --duration 30s", leaking.path)).exits(5).says("OOM-killed").report();
     assert_eq!((&report["safe_capacity"], &report["limiting_signal"]), (&json!(0.0), &json!("restart")));
     assert_gone(&leaking);
 
