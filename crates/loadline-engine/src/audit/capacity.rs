@@ -12,17 +12,17 @@ use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude},
     delivery::{Moment, ScenarioStatus},
-    record::{Profile, Report, SCHEMA_VERSION, Settings, Verdict},
+    record::{PhaseKind, Profile, Report, SCHEMA_VERSION, Settings, Verdict},
     rules::{RelativeLatency, Rules},
-    schedule::{Arrivals, Schedule, Shard},
+    schedule::{Arrivals, Load, Schedule, Shard},
     search::{self, Search},
-    stage::Stage,
+    stage::{Judged, Judging, Stage},
     tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tally, Tick, Timing},
-    units::show_number,
+    units::{Rate, show_number},
 };
 use loadline_load::Progress;
 use loadline_observe::{Observers, machine};
-use tokio::time::timeout_at;
+use tokio::time::{sleep, timeout_at};
 
 use super::{case::Open, session::Session};
 use crate::driver::{Driver, Offer};
@@ -32,6 +32,9 @@ const TICK: Duration = Duration::from_millis(100);
 const LATE: Duration = Duration::from_millis(100);
 /// Senders poll for work, so a delivery's time can grow many times over with no queue behind it.
 const LATENCY: RelativeLatency = RelativeLatency { margin: Duration::from_secs(1), ..RelativeLatency::DEFAULT };
+/// The triggers that choose where the search starts.
+const PILOT_TRIGGERS: f64 = 10.0;
+const PILOT_RATE: Rate = Rate::clamped(20.0);
 
 enum End {
     Arrived(Duration),
@@ -155,7 +158,8 @@ impl Session<'_> {
             has_warned: false,
             faulted: Vec::new(),
         };
-        let mut search = Search::new(search::Settings { ceiling: self.options.max_rate, ..Default::default() });
+        let start = self.start_rate(&mut driver).await;
+        let mut search = Search::new(search::Settings { start, ceiling: self.options.max_rate, ..Default::default() });
         let keep = |report: &mut Report, finding: &search::Finding, ending| {
             report.finished_at = Timestamp::now();
             conclude(report, finding, ending);
@@ -172,7 +176,7 @@ impl Session<'_> {
             if let ControlFlow::Break(finding) = advanced {
                 break finding;
             }
-            if let Some(phase) = driver.report.phases.last() {
+            if let Some(phase) = driver.report.phases.last().filter(|phase| phase.kind.is_measured()) {
                 let rate = show_number(phase.target_rate.map_or(0.0, |rate| rate.get()));
                 (self.progress)(&format!("capacity: {rate}/s: {}", phase.reason.as_deref().unwrap_or("stable")));
             }
@@ -190,6 +194,22 @@ impl Session<'_> {
         }
         self.drain(&open).await;
         Ok(())
+    }
+
+    /// Half of the rate at which the sender finishes a few triggers.
+    ///
+    /// The search would go by one delivery's latency, which does not show how long a worker stays busy. Its first
+    /// stage could then be an overload that is too short to fail, and would become the baseline.
+    async fn start_rate(&self, driver: &mut Driver<Deliveries<'_, '_>>) -> Option<Rate> {
+        let rate = PILOT_RATE.min(self.options.max_rate.unwrap_or(Rate::MAX));
+        let window = Duration::from_secs_f64(PILOT_TRIGGERS / rate.get());
+        let stage = Stage::new(PhaseKind::Warmup, Load::Open(rate), window, Judging::Totals);
+        let Judged { phase, drain, .. } = driver.stage(stage.kind.name(), &stage, &mut |_| {}).await;
+        // The search knows stages by their position among its own.
+        driver.report.phases.clear();
+        sleep(self.options.receiver_delay).await;
+        let finished = phase.requests.succeeded as f64 / (window + drain + self.options.receiver_delay).as_secs_f64();
+        (finished > 0.0).then(|| Rate::clamped((finished / 2.0 * 100.0).ceil() / 100.0))
     }
 
     fn blank_report(&self) -> Report {
