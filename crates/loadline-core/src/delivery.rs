@@ -1,6 +1,7 @@
 //! The delivery audit's history, and all that follows from it: findings, measurements and the record.
 
 mod aftermath;
+mod attribution;
 mod check;
 mod finding;
 mod history;
@@ -11,6 +12,7 @@ mod moment;
 mod promise;
 mod record;
 mod statistics;
+mod stray;
 mod summary;
 
 pub use aftermath::{Aftermath, STEADY_ROLLS};
@@ -18,7 +20,7 @@ pub use check::{Judgement, judge};
 pub use finding::{Code, Finding, Happening, Severity};
 pub use history::{
     Act, Callback, Case, Execution, Fault, History, Id, Outcome, Recurrence, Reply, Roll, Scripted, SenderTimes,
-    Signature, State, Status, Stored, StoredAttempt, Stray, StrayKind, Strays, Trigger,
+    Signature, State, Status, Stored, StoredAttempt, Trigger,
 };
 pub use index::{Attempt, Delivery, Index};
 pub use injection::{CALM, Injection, Victim, chaos};
@@ -30,4 +32,5 @@ pub use record::{
     Window,
 };
 pub use statistics::Distribution;
-pub use summary::{Counts, Summary};
+pub use stray::{Stray, StrayKind, Strays, Unreadable};
+pub use summary::{Counts, Summary, show_tally};

@@ -119,15 +119,9 @@ impl Receiver {
         .await
     }
 
-    /// The execution and time of each authentic callback to a case's URL.
-    pub fn arrivals(&self, case: u32) -> Vec<(Id, Moment)> {
-        let log = self.shared.log();
-        let own = log.callbacks.iter().filter(|callback| callback.case == case && callback.is_authentic());
-        own.map(|callback| (callback.execution_id.clone(), callback.arrived_at)).collect()
-    }
-
-    pub fn has_callbacks(&self) -> bool {
-        !self.shared.log().callbacks.is_empty()
+    /// Shows the callbacks so far. No request is answered meanwhile.
+    pub fn with_callbacks<T>(&self, read: impl FnOnce(&[Callback]) -> T) -> T {
+        read(&self.shared.log().callbacks)
     }
 
     pub fn strays(&self) -> Strays {

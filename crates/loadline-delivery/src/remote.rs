@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, header};
 use loadline_core::delivery::{Id, Moment, Outcome, SenderTimes, State, Trigger};
 use loadline_load::{Called, Caller, Failure, Network, NetworkError, Reach};
 use loadline_plan::{
-    Action, Address, Check, JsonPath, Operation, Request, Scenario, basic_auth,
+    Action, Address, Check, JsonPath, Operation, Request, Scenario, Step, basic_auth,
     http::RequestTemplate,
     sender::{Api, Given, Sender, SenderOperation, StatusShape},
     template::{RenderError, Value, Values},
@@ -69,6 +69,13 @@ impl Job {
     }
 }
 
+impl Reply {
+    /// Whether it failed before any byte of its last request was sent.
+    pub fn is_unsent(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| UNSENT.contains(&&*failure.name()))
+    }
+}
+
 impl Remote {
     pub fn new(sender: Sender, clock: Clock, seed: u64) -> Self {
         let mut connections = sender.connections.clone();
@@ -95,8 +102,23 @@ impl Remote {
 
     /// Each instance in turn.
     pub fn api(&self) -> &Api {
-        let instances = &self.sender.instances;
-        &instances[self.turn.replace(self.turn.get() + 1) % instances.len()]
+        &self.sender.instances[self.next_turn()]
+    }
+
+    /// Goes on to the next instance while one cannot be reached, so that a dead one hides no status and strands no job.
+    pub async fn at_any(&self, call: impl AsyncFn(&Api) -> Option<Reply>) -> Option<Reply> {
+        let (instances, first) = (&self.sender.instances, self.next_turn());
+        let mut reply = None;
+        for api in instances[first..].iter().chain(&instances[..first]) {
+            if !reply.insert(call(api).await?).is_unsent() {
+                break;
+            }
+        }
+        reply
+    }
+
+    fn next_turn(&self) -> usize {
+        self.turn.replace(self.turn.get() + 1) % self.sender.instances.len()
     }
 
     pub async fn call(&self, operation: &SenderOperation, job: &Job, more: Given<'_>) -> Reply {
@@ -126,13 +148,21 @@ impl Remote {
 
     pub async fn trigger(&self, job: &Job, correlation_id: &Id, sample: u32) -> Triggered {
         let more = [("correlation_id", Value::text(&**correlation_id)), ("sample", Value::number(sample))];
-        let reply = self.call(&self.api().trigger, job, &more).await;
-        let outcome = match (&reply.failure, reply.status) {
-            (None, _) => Outcome::Accepted,
-            // A 5xx may come after the work was committed, and so may a reply that fails a check.
-            (Some(_), Some(300..500)) => Outcome::Refused,
-            (Some(failure), None) if UNSENT.contains(&&*failure.name()) => Outcome::Refused,
-            (Some(_), _) => Outcome::Unknown,
+        let operation = &self.api().trigger;
+        let reply = self.call(operation, job, &more).await;
+        // The client repeats such a request when its connection is lost, and the first may have been acted on.
+        let is_idempotent = |template: &RequestTemplate| {
+            let request = operation.begin(self.seed, &job.0, &more).and_then(|mut values| template.render(&mut values));
+            request.is_ok_and(|request| request.method.is_idempotent())
+        };
+        let outcome = match (&operation.operation.steps[..], reply.status) {
+            _ if reply.failure.is_none() => Outcome::Accepted,
+            ([_], Some(300..500)) => Outcome::Refused,
+            ([Step { action: Action::Http(only), .. }], None) if reply.is_unsent() && !is_idempotent(only) => {
+                Outcome::Refused
+            }
+            // The work may have been committed before a 5xx, a reply that fails a check, or the failure of a later step.
+            _ => Outcome::Unknown,
         };
         let captured = reply.captures.iter().rfind(|(name, _)| name == "execution_id");
         let id = captured.map(|(_, id)| id.as_str().into()).or(self.sender.takes_ids.then(|| correlation_id.clone()));

@@ -102,7 +102,6 @@ impl Auditor {
         }
 
         let began = Instant::now();
-        audit.history.settle_unknown_triggers();
         audit.interrupted = interrupt.is_cancelled();
         audit.conclude(judge(&audit.history, &audit.promises));
         audit.observations.judging_seconds = Some(began.elapsed().as_secs_f64());
@@ -177,6 +176,7 @@ async fn run(
     let Session { receiver, history, observations, scenarios, .. } = session;
     let received = receiver.finish();
     (audit.history, audit.observations, audit.scenarios) = (history.take(), observations.take(), scenarios.take());
+    audit.history.settle_unknown_triggers(&received.callbacks);
     (audit.history.callbacks, audit.history.strays) = (received.callbacks, received.strays);
     if obstacle.is_some() {
         // After a failed preflight, they show a mistake in the set-up, which the error names.

@@ -63,7 +63,7 @@ pub fn answer(audit: &Audit) -> Answer {
             format!("Failed: {} in {}", counted(critical, "critical finding"), counted(judged, "execution"))
         }
         _ if audit.interrupted => format!("Interrupted after {executions}"),
-        ScenarioStatus::Failed => "Failed: a scenario did not end as expected".to_owned(),
+        ScenarioStatus::Failed => format!("Failed: {}", failure(audit)),
         ScenarioStatus::Skipped => "Not audited: no scenario could run".to_owned(),
         ScenarioStatus::Inconclusive => format!("Inconclusive: no critical finding in {executions} so far"),
         ScenarioStatus::Passed if audit.missed_gate.is_some() => "Too slow: delivery missed its gate".to_owned(),
@@ -106,4 +106,16 @@ pub fn answer(audit: &Audit) -> Answer {
         answer.advise(&format!("{}{execution}: {}.", group[0].code.name(), findings::evidence(audit, &group[0])));
     }
     answer
+}
+
+/// What failed an audit that has no critical finding.
+fn failure(audit: &Audit) -> String {
+    let mut unexplained = audit.findings().iter().filter(|finding| finding.explained_by.is_none());
+    if let Some(first) = unexplained.next() {
+        let count = 1 + unexplained.filter(|finding| finding.code == first.code).count() as u64;
+        return format!("{} in {}: {}", first.code, counted(count, "execution"), first.code.meaning());
+    }
+    let failed = audit.scenarios.iter().filter(|scenario| scenario.status == ScenarioStatus::Failed);
+    let names: Vec<_> = failed.map(|scenario| scenario.name.as_str()).collect();
+    format!("{} did not end as expected, with no critical finding", names.join(", "))
 }

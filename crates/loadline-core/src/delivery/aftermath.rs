@@ -10,7 +10,9 @@ pub const STEADY_ROLLS: usize = 3;
 /// A time is absent if it does not apply, or was not seen before the next fault or the end.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Aftermath {
-    /// From the start of a fault on the leader until another instance led.
+    /// Whether the fault hit the instance that led.
+    pub hit_leader: bool,
+    /// From when that instance was last seen to lead, or the fault's start if later, until another led.
     pub failover_ms: Option<f64>,
     /// From the start of its undoing until every instance answered, and one led.
     pub recovery_ms: Option<f64>,
@@ -23,17 +25,24 @@ pub(super) fn of_each(history: &History, index: &Index) -> Vec<Aftermath> {
         let next = history.faults.get(number + 1).map_or(history.watched_until, |next| next.began_at);
         let rolls = &history.rolls[..history.rolls.partition_point(|roll| roll.at <= next)];
         let (before, after) = rolls.split_at(rolls.partition_point(|roll| roll.at <= fault.began_at));
-        let led = before.last().is_some_and(|roll| roll.leaders().contains(&fault.service));
-        let successor = after.iter().find(|roll| led && roll.leaders().iter().any(|it| *it != fault.service));
+        let hit_leader = before.last().is_some_and(|roll| roll.leaders().contains(&fault.service));
         let undone = fault.lifted_at.zip(fault.ended_at);
         Aftermath {
-            failover_ms: successor.map(|roll| roll.at.millis_since(fault.began_at)),
+            hit_leader,
+            failover_ms: failover(after, fault).filter(|_| hit_leader),
             recovery_ms: undone.and_then(|(lifted, _)| Some(recovered(after, lifted)?.millis_since(lifted))),
             drain_ms: undone
                 .and_then(|(lifted, ended)| Some(drained(index, fault, ended)?.millis_since(lifted).max(0.0))),
         }
     };
     history.faults.iter().enumerate().map(|it| if it.1.landed { of(it) } else { Aftermath::default() }).collect()
+}
+
+/// A fault takes time to land, through Docker most of all, and the roll calls show that its victim still leads.
+fn failover(rolls: &[Roll], fault: &Fault) -> Option<f64> {
+    let successor = rolls.iter().position(|roll| roll.leaders().iter().any(|it| *it != fault.service))?;
+    let still_leading = rolls[..successor].iter().take_while(|roll| !roll.leaders().is_empty()).last();
+    Some(rolls[successor].at.millis_since(still_leading.map_or(fault.began_at, |roll| roll.at)))
 }
 
 fn recovered(rolls: &[Roll], lifted: Moment) -> Option<Moment> {

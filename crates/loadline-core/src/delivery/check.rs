@@ -4,15 +4,14 @@ mod callbacks;
 mod fate;
 mod leadership;
 mod schedule;
+mod silence;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
 
+use self::silence::Silence;
 use super::{
     Aftermath, Callback, Code, Delivery, Finding, Guarantee, History, Index, Moment, Outcome, Promises, Severity,
     StrayKind, Strays, Summary, aftermath, summary::Summing,
@@ -41,9 +40,7 @@ struct Breach {
 struct Checker<'a> {
     history: &'a History,
     promises: &'a Promises,
-    draining: bool,
-    /// The longest that a first callback took with no fault about it. A later fault cannot have caused a loss.
-    slowest: Duration,
+    silence: Silence,
     /// The requests whose attempt id an earlier request had used.
     reused: HashSet<u32>,
     /// Those of the execution in hand.
@@ -56,8 +53,7 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
     let mut checker = Checker {
         history,
         promises,
-        draining: draining(history, &index, promises),
-        slowest: slowest(history, &index),
+        silence: Silence::of(history, &index, promises),
         reused: reused_attempt_ids(history),
         breaches: Vec::new(),
         findings: Vec::new(),
@@ -73,8 +69,9 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
                 checker.breach(Code::Lost, "the sender accepted it under the id of an earlier trigger");
                 true
             }
-            Outcome::Accepted => checker.fate(delivery),
-            Outcome::Unknown => true,
+            Outcome::Unknown if delivery.callbacks.is_empty() => true,
+            // A callback shows that the sender took a trigger whose reply was lost.
+            Outcome::Accepted | Outcome::Unknown => checker.fate(delivery, position),
             Outcome::Refused => {
                 if !delivery.callbacks.is_empty() {
                     checker.breach(Code::UnknownExecution, "the sender refused its trigger, and delivered it anyway");
@@ -90,31 +87,17 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
 
     let mut strays = history.strays.clone();
     for callbacks in index.unknown() {
+        let mut count = |kind| callbacks.iter().for_each(|callback| strays.add(kind, callback.arrived_at));
         match callbacks.iter().find(|callback| callback.is_authentic()) {
+            Some(authentic) if history.may_be_unlisted_fire(authentic) => count(StrayKind::Unlisted),
             Some(authentic) => checker.unknown(authentic, callbacks),
-            None => callbacks.iter().for_each(|callback| strays.add(StrayKind::Unsigned, callback.arrived_at, None)),
+            None => count(StrayKind::Unsigned),
         }
     }
-    let Checker { mut findings, draining, .. } = checker;
+    let Checker { mut findings, silence: Silence { draining, .. }, .. } = checker;
     findings.sort_by_key(|finding| (finding.severity, finding.code));
     let aftermaths = aftermath::of_each(history, &index);
     Judgement { aftermaths, findings, summaries: sums.into_iter().map(Summing::finish).collect(), draining, strays }
-}
-
-/// A sender that is slow is not one that loses. It is behind if, near the end, long-awaited callbacks still came.
-fn draining(history: &History, index: &Index, promises: &Promises) -> bool {
-    let long = promises.timeout / 2;
-    index.deliveries().any(|delivery| {
-        delivery.callbacks.first().is_some_and(|first| {
-            first.arrived_at.since(delivery.owed_from()) > long && history.watched_until.since(first.arrived_at) < long
-        })
-    })
-}
-
-fn slowest(history: &History, index: &Index) -> Duration {
-    let spans = index.deliveries().filter_map(|it| Some((it.owed_from(), it.callbacks.first()?.arrived_at)));
-    let undisturbed = spans.filter(|(owed, arrived)| history.fault_during(*owed, *arrived).is_none());
-    undisturbed.map(|(owed, arrived)| arrived.since(owed)).max().unwrap_or_default()
 }
 
 fn reused_attempt_ids(history: &History) -> HashSet<u32> {

@@ -1,5 +1,7 @@
 //! What the checker can find, and how a finding is shown.
 
+use std::fmt;
+
 use serde::{Serialize, Serializer};
 
 use super::{Id, Moment};
@@ -53,6 +55,12 @@ impl Code {
             self,
             Self::Duplicate | Self::LateDuplicate | Self::Overlap | Self::AfterTerminal | Self::RepeatedAttemptId
         )
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

@@ -1,14 +1,10 @@
 //! What an audit did and saw, with no opinion on it.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use serde::Serialize;
 
-use super::{Moment, Promises};
+use super::{Moment, Promises, Strays};
 use crate::units::millis;
 
 /// An execution's or an attempt's id, as the sender wrote it.
@@ -36,6 +32,9 @@ pub struct Case {
     pub job_id: Option<String>,
     /// Without its token.
     pub target_url: String,
+    /// The first case with this URL. The receiver cannot tell apart the cases that share one.
+    #[serde(skip)]
+    pub inbox: u32,
     /// The reply to each attempt of one execution. The last repeats. Empty when nothing listens at the URL.
     pub script: Vec<Scripted>,
     pub concurrency: u32,
@@ -89,6 +88,9 @@ pub struct Recurrence {
     pub every: Duration,
     pub from: Moment,
     pub until: Moment,
+    /// When its executions were last looked up in full. The history may lack any that came later.
+    #[serde(skip)]
+    pub listed_at: Moment,
 }
 
 impl Recurrence {
@@ -114,6 +116,13 @@ pub struct Execution {
     pub times: SenderTimes,
     #[serde(rename = "database")]
     pub stored: Option<Box<Stored>>,
+}
+
+impl Execution {
+    /// What the sender's own schedule began counts as accepted.
+    pub fn outcome(&self) -> Outcome {
+        self.trigger.as_ref().map_or(Outcome::Accepted, |trigger| trigger.outcome)
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -263,48 +272,6 @@ impl Reply {
     }
 }
 
-/// Requests that named no execution.
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Strays {
-    pub counts: BTreeMap<StrayKind, u64>,
-    /// For each case, the requests to its URL that could not be read. One may have been a delivery.
-    pub unreadable: BTreeMap<u32, u64>,
-    pub first: Vec<Stray>,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Stray {
-    pub kind: StrayKind,
-    pub arrived_at: Moment,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StrayKind {
-    UnknownPath,
-    Oversized,
-    /// Cut short, or with no execution id where the sender file says that there is one.
-    Malformed,
-    /// It names an execution that the audit did not begin, and nothing shows that the sender made it.
-    Unsigned,
-    /// The history was full.
-    Unrecorded,
-}
-
-impl Strays {
-    const LISTED: usize = 100;
-
-    pub fn add(&mut self, kind: StrayKind, arrived_at: Moment, case: Option<u32>) {
-        *self.counts.entry(kind).or_default() += 1;
-        if let Some(case) = case {
-            *self.unreadable.entry(case).or_default() += 1;
-        }
-        if self.first.len() < Self::LISTED {
-            self.first.push(Stray { kind, arrived_at });
-        }
-    }
-}
-
 /// Something that the audit did to one of the sender's services.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Fault {
@@ -359,31 +326,5 @@ impl History {
         self.faults.iter().rposition(|fault| {
             fault.landed && fault.began_at <= until && fault.ended_at.is_none_or(|ended| ended >= from)
         })
-    }
-
-    /// Gives each trigger whose reply was lost the id of a callback that no other trigger accounts for.
-    pub fn settle_unknown_triggers(&mut self) {
-        let is_open = |execution: &Execution| {
-            execution.id.is_none() && execution.trigger.as_ref().is_some_and(|it| it.outcome == Outcome::Unknown)
-        };
-        if !self.executions.iter().any(is_open) {
-            return;
-        }
-        let mut known: HashSet<Id> = self.executions.iter().filter_map(|execution| execution.id.clone()).collect();
-        let mut waiting = BTreeMap::<u32, Vec<&mut Execution>>::new();
-        for execution in self.executions.iter_mut().rev().filter(|execution| is_open(execution)) {
-            waiting.entry(execution.case).or_default().push(execution);
-        }
-        for callback in &self.callbacks {
-            let is_earlier = |execution: &mut &mut Execution| {
-                execution.trigger.as_ref().is_some_and(|trigger| trigger.started_at <= callback.arrived_at)
-            };
-            if !known.contains(&callback.execution_id)
-                && let Some(execution) = waiting.get_mut(&callback.case).and_then(|open| open.pop_if(is_earlier))
-            {
-                known.insert(callback.execution_id.clone());
-                execution.id = Some(callback.execution_id.clone());
-            }
-        }
     }
 }

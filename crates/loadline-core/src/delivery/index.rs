@@ -75,9 +75,8 @@ impl<'a> Index<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    /// What the sender's own schedule began counts as accepted.
     pub fn outcome(&self) -> Outcome {
-        self.execution.trigger.as_ref().map_or(Outcome::Accepted, |trigger| trigger.outcome)
+        self.execution.outcome()
     }
 
     /// When the sender came to owe it.

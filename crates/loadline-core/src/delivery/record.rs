@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
-use super::{Counts, Distribution, Finding, History, Judgement, Moment, Promises, Severity, Summary};
+use super::{Counts, Distribution, Finding, History, Judgement, Moment, Promises, Severity, Summary, show_tally};
 use crate::units::{millis, show_count};
 
 pub const SCHEMA_VERSION: &str = "1.0";
@@ -170,21 +170,19 @@ impl Audit {
             *codes.entry(finding.code).or_default() += 1;
         }
         if !codes.is_empty() {
-            let each = codes.iter().map(|(code, count)| format!("{} × {}", show_count(*count), code.name()));
-            scenario.mark(ScenarioStatus::Failed, each.collect::<Vec<_>>().join(", "));
+            scenario.mark(ScenarioStatus::Failed, show_tally(&codes));
         }
-        for (number, (case, summary)) in self.cases().enumerate() {
+        let name = scenario.name.clone();
+        for (case, summary) in self.cases().filter(|(case, _)| case.scenario == name) {
             let Counts { accepted, delivered, undecided, overdue, .. } = summary.counts;
             let until = case.ended_at.unwrap_or(self.history.watched_until);
             let is_undisturbed = self.history.fault_during(case.began_at, until).is_none();
-            if case.scenario != scenario.name {
-                continue;
-            } else if undecided > 0 && self.interrupted {
+            if undecided > 0 && self.interrupted {
                 scenario.mark(ScenarioStatus::Inconclusive, INTERRUPTED);
             } else if undecided > 0 {
                 let why = match self.judgement.draining {
                     true => "a backlog was still draining; raise --timeout",
-                    false if self.history.strays.unreadable.contains_key(&(number as u32)) => {
+                    false if self.history.unreadable(case).is_some() => {
                         "callbacks came that were over 64 KiB or named no execution; check the sender file's `callback`"
                     }
                     false => "the watch ended before they were settled or overdue",

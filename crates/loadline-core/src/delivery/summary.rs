@@ -1,11 +1,11 @@
 //! Counts, rates and distributions for each case. Cases are never merged, so neither are manual and recurring samples.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
 use serde::Serialize;
 
 use super::{Delivery, Distribution, History, Measure, Moment, Outcome, Promises, State};
-use crate::units::Ratio;
+use crate::units::{Ratio, show_count};
 
 /// Over every execution, warm-ups included.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -132,4 +132,9 @@ fn tally<K: Ord>(counts: &mut BTreeMap<K, u64>, key: Option<K>) {
     if let Some(key) = key {
         *counts.entry(key).or_default() += 1;
     }
+}
+
+/// Such as `2 × timeout, 1 × http_500`.
+pub fn show_tally<K: Display>(counts: &BTreeMap<K, u64>) -> String {
+    counts.iter().map(|(key, count)| format!("{} × {key}", show_count(*count))).collect::<Vec<_>>().join(", ")
 }

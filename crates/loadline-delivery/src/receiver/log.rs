@@ -71,7 +71,7 @@ impl Log {
     pub fn arrive(&mut self, arrival: &Arrival, events: Vec<Event>) -> (Range<usize>, Scripted) {
         let (first, mut reply) = (self.callbacks.len(), None);
         if first >= MOST_CALLBACKS {
-            self.strays.add(StrayKind::Unrecorded, arrival.at, Some(arrival.hook.case));
+            self.strays.add_unreadable(StrayKind::Unrecorded, arrival.at, arrival.hook.case, events.len() > 1);
             return (first..first, Scripted::ACCEPT);
         }
         self.requests += 1;

@@ -26,7 +26,7 @@ pub async fn accept(listener: TcpListener, shared: Arc<Shared>) {
             let mut builder = http1::Builder::new();
             let served = builder.max_buf_size(BODY_LIMIT).serve_connection(TokioIo::new(stream), service).await;
             if served.is_err_and(|error| error.is_parse()) {
-                shared.log().strays.add(StrayKind::Malformed, shared.clock.now(), None);
+                shared.log().strays.add(StrayKind::Malformed, shared.clock.now());
             }
         });
     }
@@ -51,7 +51,10 @@ async fn answer(shared: &Shared, request: Request<Incoming>) -> io::Result<Respo
     let at = shared.clock.now();
     let (head, body) = request.into_parts();
     let stray = |kind, case, status| {
-        shared.log().strays.add(kind, at, case);
+        match case {
+            Some(case) => shared.log().strays.add_unreadable(kind, at, case, shared.shape.events.is_some()),
+            None => shared.log().strays.add(kind, at),
+        }
         respond(status)
     };
     if head.uri.path() == Receiver::PING_PATH {

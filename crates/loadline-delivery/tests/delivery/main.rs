@@ -1,2 +1,3 @@
 mod receiver;
+mod remote;
 mod signatures;

@@ -102,7 +102,8 @@ async fn strays_are_counted_and_do_no_harm() {
     assert_eq!(post(&receiver, "id: a\r\n", &"x".repeat(BODY_LIMIT)).await, Some(204));
     let received = receiver.finish();
     let counts = [(StrayKind::UnknownPath, 1), (StrayKind::Oversized, 1), (StrayKind::Malformed, 3)];
-    assert_eq!((received.strays.counts, received.strays.unreadable), (counts.into(), [(7, 1)].into()));
+    assert_eq!(received.strays.counts, counts.into());
+    assert_eq!(serde_json::json!(received.strays.unreadable), serde_json::json!({"7": 1}));
     assert_eq!(received.callbacks.iter().map(|it| it.signature).collect::<Vec<_>>(), [Signature::Missing]);
 }
 

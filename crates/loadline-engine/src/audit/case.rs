@@ -10,7 +10,10 @@ use std::{
 use loadline_core::delivery::{Case, ScenarioStatus, Scripted};
 use loadline_delivery::{Hook, Job, Verifier};
 use loadline_load::Failure;
-use loadline_plan::{sender::SenderOperation, template::Value};
+use loadline_plan::{
+    sender::{Api, SenderOperation},
+    template::Value,
+};
 
 use super::session::Session;
 
@@ -110,6 +113,7 @@ impl Session<'_> {
             label,
             job_id: job.get("job_id").map(str::to_owned),
             target_url: self.remote.secrets.redact(&url),
+            inbox: if sender.takes_url { self.history.borrow().cases.len() as u32 } else { 0 },
             script,
             concurrency: 1,
             began_at,
@@ -169,11 +173,11 @@ impl Session<'_> {
         let jobs = if self.options.keep_data { Vec::new() } else { self.jobs.take() };
         let (mut errors, mut timeouts) = (Vec::new(), 0);
         for job in jobs {
-            let Some(teardown) = &self.remote.api().teardown else { break };
             self.current.set(self.scenarios.borrow().iter().position(|it| Some(&*it.name) == job.get("scenario")));
             // A sender that has frozen would otherwise hold up the report by a timeout for each job.
             let failure = if timeouts < self.remote.sender.instances.len() {
-                let reply = self.call(teardown, &job).await;
+                let teardown = async |api: &Api| Some(self.call(api.teardown.as_ref()?, &job).await);
+                let Some(reply) = self.remote.at_any(teardown).await else { break };
                 timeouts += usize::from(reply.failure == Some(Failure::Timeout));
                 self.remote.explain(&reply)
             } else {

@@ -75,7 +75,7 @@ impl Session<'_> {
                 "requests arrived at {address}, but were not plain HTTP or held no id where the sender file's \
                  `callback` says"
             ),
-            _ if self.receiver.has_callbacks() => {
+            _ if self.receiver.with_callbacks(|callbacks| !callbacks.is_empty()) => {
                 "callbacks arrived, but not with the ids of the triggers; check the sender file's `execution_id`".into()
             }
             _ if strays.contains_key(&StrayKind::UnknownPath) => {

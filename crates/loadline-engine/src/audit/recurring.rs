@@ -3,9 +3,12 @@
 use std::{collections::HashSet, rc::Rc, time::Duration};
 
 use loadline_core::delivery::{Execution, Id, Moment, Recurrence, ScenarioStatus, SenderTimes};
+use loadline_delivery::Looked;
+use loadline_plan::sender::Api;
 
 use super::{
     case::{Open, Opening},
+    sample::new_correlation_id,
     session::Session,
 };
 
@@ -27,7 +30,8 @@ impl Session<'_> {
         };
         let open = self.open(Opening { setup: Some(setup), ..Opening::accepting("recurring") }).await?;
         let from = self.clock.now();
-        self.history.borrow_mut().cases[open.number()].recurrence = Some(Recurrence { every, from, until: from });
+        self.history.borrow_mut().cases[open.number()].recurrence =
+            Some(Recurrence { every, from, until: from, listed_at: from });
         Ok(Some(open))
     }
 
@@ -38,24 +42,27 @@ impl Session<'_> {
             *recurrence
         };
         let recurrence = self.history.borrow_mut().cases[open.number()].recurrence.as_mut().map(extend);
-        let (Some(recurrence), Some(stop)) = (recurrence, &self.remote.api().recurring_stop) else { return Ok(()) };
+        let Some(recurrence) = recurrence else { return Ok(()) };
         let (count, period) = (recurrence.due().count(), LISTING_PERIOD.min(recurrence.every / 4));
         for (number, due) in (1..).zip(recurrence.due()) {
             if due > self.clock.now() {
                 (self.progress)(&format!("recurring: fire {number} of {count} is due at {}", due.timestamp()));
             }
             let deadline = self.history.borrow().deadline(&self.remote.sender.promises, due, due);
+            let mut listed = Ok(());
             // The first listing comes late, so that it does not compete with the fire that it looks for.
             while !self.has_fired(open, due) && self.clock.now() < deadline {
                 self.clock.sleep_until(self.clock.now().max(due) + period).await;
-                self.find_fires(open).await;
+                listed = self.find_fires(open).await;
             }
-            if let Some(why) = open.status_error.take().filter(|_| !self.has_fired(open, due)) {
-                return Err(format!("the job's executions could not be listed: {why}"));
+            if !self.has_fired(open, due) {
+                listed?;
             }
         }
-        self.require("stop", &self.call(stop, &open.job).await)?;
-        self.find_fires(open).await;
+        let stop = async |api: &Api| Some(self.call(api.recurring_stop.as_ref()?, &open.job).await);
+        self.remote.at_any(stop).await.iter().try_for_each(|reply| self.require("stop", reply))?;
+        // The case stays open after a failure, so that a fire that could not be seen is not called missed.
+        self.find_fires(open).await?;
         self.drain(open).await;
         Ok(())
     }
@@ -66,29 +73,39 @@ impl Session<'_> {
     }
 
     /// Adds the executions that are new: from the sender's list, or with none from the callbacks.
-    pub async fn find_fires(&self, open: &Open) {
-        let sender = &self.remote.sender;
+    pub async fn find_fires(&self, open: &Open) -> Result<(), String> {
+        let asked_at = self.clock.now();
         let members = open.members.borrow().clone();
         let mut known: HashSet<_> = members.into_iter().filter_map(|position| self.id_at(position)).collect();
         let mut add = |id: Id, times| {
             if known.insert(id.clone()) {
-                let sample = known.len() as u32;
-                self.add_execution(open, Execution { sample, id: Some(id), times, ..Execution::default() });
+                let (sample, correlation_id) = (known.len() as u32, Some(new_correlation_id()));
+                self.add_execution(
+                    open,
+                    Execution { sample, correlation_id, id: Some(id), times, ..Execution::default() },
+                );
             }
         };
-        let lists_times = sender.status.as_ref().is_some_and(|shape| shape.scheduled_at.is_some());
-        if lists_times && sender.instances[0].list.is_some() {
-            open.status_error.take();
-            let visit = |looked: loadline_delivery::Looked, _: &_| {
+        if self.lists_fires() {
+            let visit = |looked: Looked, _: &_| {
                 looked.id.into_iter().for_each(|id| add(id, looked.times));
                 true
             };
-            self.list(open, visit).await;
+            self.list(open, visit).await.map_err(|why| format!("the job's executions could not be listed: {why}"))?;
         } else {
-            for (id, arrived) in self.receiver.arrivals(open.hook.case) {
-                let scheduled_at = sender.fires_every.map(|every| arrived.floor(every));
-                add(id, SenderTimes { scheduled_at, ..SenderTimes::default() });
-            }
+            self.receiver.with_callbacks(|callbacks| {
+                for callback in callbacks.iter().filter(|it| it.case == open.hook.case && it.is_authentic()) {
+                    let scheduled_at = self.remote.sender.fires_every.map(|every| callback.arrived_at.floor(every));
+                    add(callback.execution_id.clone(), SenderTimes { scheduled_at, ..SenderTimes::default() });
+                }
+            });
         }
+        self.history.borrow_mut().cases[open.number()].recurrence.iter_mut().for_each(|it| it.listed_at = asked_at);
+        Ok(())
+    }
+
+    pub fn lists_fires(&self) -> bool {
+        let sender = &self.remote.sender;
+        sender.instances[0].list.is_some() && sender.status.as_ref().is_some_and(|shape| shape.scheduled_at.is_some())
     }
 }

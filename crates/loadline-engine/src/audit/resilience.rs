@@ -88,7 +88,9 @@ impl Session<'_> {
     }
 
     async fn open_cron(&self) -> Result<Option<Rc<Open>>, String> {
-        if self.options.no_cron { Ok(None) } else { self.open_recurring().await }
+        // With one URL for all and no list, a fire's callback could not be told from the traffic's.
+        let can_see_fires = self.remote.sender.takes_url || self.lists_fires();
+        if can_see_fires && !self.options.no_cron { self.open_recurring().await } else { Ok(None) }
     }
 
     async fn close_cron(&self, cron: Option<Rc<Open>>) -> Result<(), String> {

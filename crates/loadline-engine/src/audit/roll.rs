@@ -7,9 +7,10 @@ use loadline_core::delivery::{Roll, STEADY_ROLLS};
 use loadline_delivery::Job;
 use loadline_observe::series_values;
 use loadline_plan::sender::Api;
+use loadline_stack::Condition;
 use tokio::time::{sleep, timeout};
 
-use super::{case::Open, session::Session};
+use super::{case::Open, fault::Ours, session::Session};
 
 const PERIOD: Duration = Duration::from_millis(150);
 /// An instance that is slower than this counts as silent, so that a paused one holds up no roll call for long.
@@ -67,9 +68,15 @@ impl Session<'_> {
 
     pub async fn await_recovery(&self) -> Result<(), String> {
         let steady = self.await_rolls(STEADY_ROLLS, Roll::is_in_service).await;
-        steady.map(drop).ok_or_else(|| {
-            "within --timeout, not every instance answered with its `metrics.leader`, or none led".into()
-        })
+        steady.ok_or("within --timeout, not every instance answered with its `metrics.leader`, or none led")?;
+        // An instance's port is free for anyone while a fault keeps it down.
+        let Ours { stack, managed, .. } = self.ours()?;
+        for (name, _) in &managed.instances {
+            if stack.condition(name).await.is_ok_and(|condition| condition == Condition::Ended) {
+                return Err(format!("{name} has ended, and another program answers at its address; run it again"));
+            }
+        }
+        Ok(())
     }
 
     /// The instance that alone has a callback in flight at several glances. Other traffic comes and goes between them.

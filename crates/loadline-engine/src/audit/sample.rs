@@ -26,6 +26,10 @@ pub(super) struct Expectation {
     pub deadline: Moment,
 }
 
+pub(super) fn new_correlation_id() -> Id {
+    uuid::Uuid::new_v4().to_string().into()
+}
+
 impl Session<'_> {
     /// Runs `count` samples with at most `level` awaiting a callback, and closes the case.
     pub async fn samples(&self, open: &Open, count: u32, level: u32) {
@@ -56,7 +60,7 @@ impl Session<'_> {
             if open.halted.get() {
                 break;
             }
-            let correlation_id = Id::from(uuid::Uuid::new_v4().to_string());
+            let correlation_id = new_correlation_id();
             let own_id = self.remote.sender.takes_ids.then(|| correlation_id.clone());
             own_id.iter().for_each(|id| self.receiver.expect(id, open.hook.clone()));
             // Recorded before it is sent, so that an interruption leaves it as unknown.

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use loadline_core::delivery::{Id, Outcome, ScenarioStatus, SenderTimes, State, Status};
 use loadline_delivery::{Looked, Reply};
 use loadline_plan::{
-    sender::{Given, SenderOperation},
+    sender::{Api, Given, SenderOperation},
     template::Value,
 };
 
@@ -39,10 +39,16 @@ impl Session<'_> {
     /// After the quiet period, reads what has not settled, and then the database.
     pub async fn last_look(&self) {
         let cases = self.cases.borrow().clone();
+        for open in cases.iter().filter(|open| self.history.borrow().cases[open.number()].recurrence.is_some()) {
+            self.current.set(open.scenario);
+            self.find_fires(open).await.unwrap_or_else(|why| self.mark(ScenarioStatus::Inconclusive, why));
+        }
+        self.receiver.with_callbacks(|callbacks| self.history.borrow_mut().settle_unknown_triggers(callbacks));
         for open in cases {
             self.current.set(open.scenario);
-            if self.history.borrow().cases[open.number()].recurrence.is_some() {
-                self.find_fires(&open).await;
+            // Nothing has followed these yet, and one may have only just arrived.
+            if open.members.borrow().iter().any(|at| self.outcome(*at) == Outcome::Unknown && self.is_owed(*at)) {
+                self.await_owed(&open).await;
             }
             let pending = self.look(&open, &self.unsettled(&open)).await;
             if let Some(why) = open.status_error.take().filter(|_| !pending.is_empty()) {
@@ -61,25 +67,36 @@ impl Session<'_> {
         let is_wanted = |(number, position): &(usize, &usize)| {
             let execution = &history.executions[**position];
             let is_delivered = || execution.id.as_ref().is_some_and(|id| self.receiver.progress(id).accepted);
-            self.is_accepted(**position)
-                && !self.is_settled(**position)
-                && (wants_all || number % SAMPLING == 0 || !is_delivered())
+            let is_unusual = || self.outcome(**position) == Outcome::Unknown || !is_delivered();
+            self.is_owed(**position) && (wants_all || number % SAMPLING == 0 || is_unusual())
         };
         let members = members.iter().enumerate().filter(|_| self.remote.sender.status.is_some());
         members.filter(is_wanted).map(|(_, position)| *position).collect()
     }
 
-    pub fn is_accepted(&self, position: usize) -> bool {
-        self.history.borrow().executions[position].trigger.as_ref().is_none_or(|it| it.outcome == Outcome::Accepted)
+    fn outcome(&self, position: usize) -> Outcome {
+        self.history.borrow().executions[position].outcome()
     }
 
-    pub fn is_settled(&self, position: usize) -> bool {
+    /// Whether the sender has taken it, as its reply or a callback shows, and has not been seen to finish with it.
+    pub fn is_owed(&self, position: usize) -> bool {
+        let is_taken = match self.outcome(position) {
+            Outcome::Accepted => true,
+            Outcome::Unknown => self.id_at(position).is_some_and(|id| self.receiver.progress(&id).attempts > 0),
+            Outcome::Refused => false,
+        };
+        is_taken && !self.is_settled(position)
+    }
+
+    fn is_settled(&self, position: usize) -> bool {
         self.history.borrow().executions[position].status.as_ref().is_some_and(|status| status.state.is_terminal())
     }
 
     /// Reads the statuses of `wanted` in the fewest requests. Returns those that are still not terminal.
     pub async fn look(&self, open: &Open, wanted: &[usize]) -> Vec<usize> {
-        let (api, Some(shape)) = (self.remote.api(), &self.remote.sender.status) else { return Vec::new() };
+        let (api, Some(shape)) = (&self.remote.sender.instances[0], &self.remote.sender.status) else {
+            return Vec::new();
+        };
         let pages = open.members.borrow().len().div_ceil(shape.page_size as usize);
         let mut unseen: HashMap<_, _> = wanted.iter().filter_map(|at| Some((self.id_at(*at)?, *at))).collect();
         open.status_error.take();
@@ -90,12 +107,13 @@ impl Session<'_> {
                 }
                 !unseen.is_empty()
             };
-            self.list(open, note).await;
+            open.status_error.replace(self.list(open, note).await.err());
         }
         // Pages can shift under a reader, so what they left out is asked for by its id.
-        if let Some(one) = api.status.as_ref().filter(|_| open.status_error.borrow().is_none()) {
+        if open.status_error.borrow().is_none() {
             let look = async |(id, position): (Id, usize)| {
-                let reply = self.ask(one, open, &[("execution_id", Value::text(&*id))]).await;
+                let given = [("execution_id", Value::text(&*id))];
+                let Some(reply) = self.ask(|api| &api.status, open, &given).await else { return };
                 match self.remote.one(&reply) {
                     Ok(looked) => self.note(position, looked, &reply, open.polled.get()),
                     Err(why) => drop(open.status_error.replace(Some(why))),
@@ -107,30 +125,31 @@ impl Session<'_> {
     }
 
     /// Shows each of a job's executions to `visit`, for as long as it returns true.
-    pub async fn list(&self, open: &Open, mut visit: impl FnMut(Looked, &Reply) -> bool) {
-        let (Some(list), Some(shape)) = (&self.remote.api().list, &self.remote.sender.status) else { return };
+    pub async fn list(&self, open: &Open, mut visit: impl FnMut(Looked, &Reply) -> bool) -> Result<(), String> {
+        let sender = &self.remote.sender;
+        let (Some(list), Some(shape)) = (&sender.instances[0].list, &sender.status) else { return Ok(()) };
         let size = shape.page_size;
         // Bounded, in case the sender ignores the offset.
         let most_pages = if list.uses("offset") { open.members.borrow().len() as u32 / size + 10 } else { 1 };
         for page in 0..most_pages {
             let paging = [("limit", Value::number(size)), ("offset", Value::number(page * size))];
-            let reply = self.ask(list, open, &paging).await;
-            let items = self.remote.page(&reply).unwrap_or_else(|why| {
-                open.status_error.replace(Some(why));
-                Vec::new()
-            });
+            let Some(reply) = self.ask(|api| &api.list, open, &paging).await else { break };
+            let items = self.remote.page(&reply)?;
             let is_full = items.len() >= size as usize;
             if !(items.into_iter().all(|looked| visit(looked, &reply)) && is_full) {
-                return;
+                break;
             }
         }
+        Ok(())
     }
 
-    async fn ask(&self, operation: &SenderOperation, open: &Open, more: Given<'_>) -> Reply {
-        self.insist(operation, &open.job, more, |_| self.observations.borrow_mut().status_requests += 1).await
+    /// `None` if the sender has no such operation.
+    async fn ask(&self, pick: fn(&Api) -> &Option<SenderOperation>, open: &Open, more: Given<'_>) -> Option<Reply> {
+        let count = |_: &Reply| self.observations.borrow_mut().status_requests += 1;
+        self.remote.at_any(async |api| Some(self.insist(pick(api).as_ref()?, &open.job, more, count).await)).await
     }
 
-    pub fn note(&self, position: usize, Looked { state, text, times, .. }: Looked, reply: &Reply, polled: bool) {
+    fn note(&self, position: usize, Looked { state, text, times, .. }: Looked, reply: &Reply, polled: bool) {
         let execution = &mut self.history.borrow_mut().executions[position];
         let earlier = execution.status.as_ref();
         let pending_at = earlier.filter(|status| status.state == State::Pending).map(|status| status.seen_at);

@@ -29,10 +29,14 @@ impl Session<'_> {
     pub async fn drain(&self, open: &Open) {
         // Statuses are read long after the callbacks, and so say nothing of the sender's lag.
         open.polled.set(false);
+        self.await_owed(open).await;
+        self.close(open);
+    }
+
+    pub async fn await_owed(&self, open: &Open) {
         self.settle_statuses(open).await;
         let members = open.members.borrow().clone();
-        let owed = members.into_iter().filter(|position| self.is_accepted(*position) && !self.is_settled(*position));
+        let owed = members.into_iter().filter(|position| self.is_owed(*position));
         join_all(owed.map(|position| self.follow(open, position, None))).await;
-        self.close(open);
     }
 }

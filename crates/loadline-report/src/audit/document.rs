@@ -1,9 +1,9 @@
 //! An audit as a document. Its fifteen sections are always there, and an empty one says what would fill it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
 use loadline_core::{
-    delivery::{Audit, Code, Index, Measure, ScenarioStatus},
+    delivery::{Audit, Code, Index, Measure, ScenarioStatus, show_tally},
     units::{Ratio, show_count, show_duration, show_number},
 };
 
@@ -130,17 +130,19 @@ fn throughput(audit: &Audit) -> Vec<Block> {
     vec![Block::Table(Table::new(&names, &[0], rows)), Block::Note(note.to_owned()), faults::stages(audit)]
 }
 
-fn tallied<K: ToString>(counts: impl IntoIterator<Item = (K, u64)>) -> Cell {
-    let each: Vec<_> = counts.into_iter().map(|(key, n)| format!("{} × {}", show_count(n), key.to_string())).collect();
-    (!each.is_empty()).then(|| each.join(", ")).into()
+fn tallied<K: Display>(counts: &BTreeMap<K, u64>) -> Cell {
+    (!counts.is_empty()).then(|| show_tally(counts)).into()
 }
 
 fn failures(audit: &Audit) -> Vec<Block> {
     let rows = measured(audit).filter(|(_, it)| it.counts != Default::default()).map(|(case, summary)| {
-        let (triggers, callbacks) = (summary.trigger_statuses.clone(), summary.callback_statuses.clone());
-        let errors = [tallied(summary.trigger_errors.clone()), tallied(summary.callback_errors.clone())];
-        let [trigger_errors, callback_errors] = errors;
-        vec![name(case).into(), tallied(triggers), trigger_errors, tallied(callbacks), callback_errors]
+        vec![
+            name(case).into(),
+            tallied(&summary.trigger_statuses),
+            tallied(&summary.trigger_errors),
+            tallied(&summary.callback_statuses),
+            tallied(&summary.callback_errors),
+        ]
     });
     let names = ["Case", "Trigger statuses", "Trigger errors", "Callback replies", "Callback errors"];
     let mut failed = BTreeMap::<_, u64>::new();

@@ -1,7 +1,9 @@
 //! What was done to the sender and how it recovered, and the rate that it sustained.
 
+use std::collections::BTreeMap;
+
 use loadline_core::{
-    delivery::{Aftermath, Audit},
+    delivery::{Aftermath, Audit, Outcome, show_tally},
     units::{show_count, show_duration, show_millis},
 };
 
@@ -31,12 +33,15 @@ pub(super) fn table(audit: &Audit) -> Block {
 
 pub(super) fn stages(audit: &Audit) -> Block {
     let rows = audit.observations.capacity.iter().flat_map(|report| &report.phases).map(|phase| {
+        // An overloaded sender delivers all in the end, so the time that it took to catch up counts.
+        let took = phase.ended_at.duration_since(phase.started_at).as_secs_f64();
+        let delivered = if phase.stable { phase.achieved_rate } else { phase.requests.succeeded as f64 / took };
         vec![
             phase.name.as_str().into(),
             phase.target_rate.map(|offered| rate(offered.get())).into(),
-            rate(phase.achieved_rate).into(),
+            rate(delivered).into(),
             phase.latency.p95_ms.map(show_millis).into(),
-            phase.reason.as_deref().unwrap_or("stable").into(),
+            if phase.kind.is_measured() { phase.reason.as_deref().unwrap_or("stable") } else { "not judged" }.into(),
         ]
     });
     Block::Table(Table::new(&["Stage of capacity", "Offered", "Delivered", "p95", "Verdict"], &[0, 4], rows))
@@ -51,12 +56,29 @@ pub(super) fn summarise(audit: &Audit, answer: &mut Answer) {
             longest.map(|time| format!("; {name} in {most}{}", show_millis(time))).unwrap_or_default()
         };
         let all_drained = audit.judgement.aftermaths.iter().filter(|it| it.drain_ms.is_some()).count() == landed;
+        let unreplaced =
+            (1..).zip(&audit.judgement.aftermaths).filter(|(_, it)| it.hit_leader && it.failover_ms.is_none());
+        let unreplaced: Vec<_> = unreplaced.map(|(number, _): (u32, _)| number.to_string()).collect();
         let times = [
             longest("failed over", |it| it.failover_ms),
+            match &unreplaced[..] {
+                [] => String::new(),
+                [only] => format!("; no other instance took the lead in fault {only}"),
+                several => format!("; no other instance took the lead in faults {}", several.join(", ")),
+            },
             longest("recovered", |it| it.recovery_ms),
             if all_drained { longest("drained", |it| it.drain_ms) } else { "; not seen to drain".to_owned() },
         ];
         answer.row("Faults", &format!("{} landed{}", counted(landed as u64, "fault"), times.concat()));
+    }
+    let mut refusals = BTreeMap::<_, u64>::new();
+    let triggers = audit.history.executions.iter().filter_map(|execution| execution.trigger.as_ref());
+    for refused in triggers.clone().filter(|trigger| trigger.outcome == Outcome::Refused) {
+        *refusals.entry(refused.error.as_deref().unwrap_or_default()).or_default() += 1;
+    }
+    if !refusals.is_empty() {
+        let [refused, sent] = [refusals.values().sum(), triggers.count() as u64].map(show_count);
+        answer.row("Refused triggers", &format!("{refused} of {sent}: {}", show_tally(&refusals)));
     }
     let (unknown, settled) =
         audit.cases().fold((0, 0), |sum, (_, it)| (sum.0 + it.counts.unknown, sum.1 + it.counts.settled));

@@ -1,10 +1,10 @@
-//! Whether an accepted execution ended as promised: delivered, or retried by the policy and then given up.
+//! Whether an execution that the sender took ended as promised: delivered, or retried by the policy and then given up.
 
 use std::time::Duration;
 
 use super::Checker;
 use crate::{
-    delivery::{Code, Delivery, Guarantee, Next, Reply, State},
+    delivery::{Code, Delivery, Guarantee, Next, Outcome, Reply, State},
     units::show_duration,
 };
 
@@ -15,7 +15,7 @@ const LATE_SLACK: Duration = Duration::from_secs(1);
 
 impl Checker<'_> {
     /// False if the watch ended before the execution was either settled or overdue.
-    pub(super) fn fate(&mut self, delivery: Delivery) -> bool {
+    pub(super) fn fate(&mut self, delivery: Delivery, position: usize) -> bool {
         let Delivery { execution, case, callbacks } = delivery;
         let status = execution.status.as_ref();
         let state = status.map(|status| status.state);
@@ -23,6 +23,7 @@ impl Checker<'_> {
         self.database(delivery);
         let owed_retry = self.retries(delivery);
         if let Some((first, patience)) = callbacks.first().zip(case.patience)
+            && delivery.outcome() == Outcome::Accepted
             && first.arrived_at > delivery.owed_from() + patience
         {
             let [waited, patience] = [first.arrived_at.since(delivery.owed_from()), patience].map(show_duration);
@@ -39,9 +40,8 @@ impl Checker<'_> {
         let accepted = delivery.accepted().is_some();
 
         if callbacks.is_empty() && !unreachable {
-            let unreadable = self.history.strays.unreadable.contains_key(&execution.case);
             let is_final = state.is_some_and(State::is_terminal);
-            if unreadable || !(is_final || (overdue && !self.draining)) {
+            if self.silence.unread.contains(&position) || !(is_final || (overdue && !self.silence.draining)) {
                 return false;
             }
             let (code, claim) = match state {
@@ -51,9 +51,13 @@ impl Checker<'_> {
                 Some(State::Missing) => (Code::Lost, "the sender no longer knows its id".to_owned()),
                 None => (Code::Lost, "the sender accepted it".to_owned()),
             };
-            let in_hand_until = delivery.owed_from() + self.slowest + LATE_SLACK;
+            let in_hand_until = delivery.owed_from() + self.silence.slowest + LATE_SLACK;
             let excuse = self.excuse(Guarantee::AtMostOnce, delivery.began_at(), in_hand_until);
-            self.breach_unless(excuse, code, format!("no callback arrived in {}; {claim}", waited()));
+            let doubt = match self.history.unreadable(case).filter(|it| delivery.began_at() <= it.last_at) {
+                Some(_) => ", unless it could not be read, but more are missing than were unreadable",
+                None => "",
+            };
+            self.breach_unless(excuse, code, format!("no callback arrived in {}{doubt}; {claim}", waited()));
             return true;
         }
 

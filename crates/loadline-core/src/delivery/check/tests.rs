@@ -102,7 +102,7 @@ impl Story {
     }
 
     fn judged(mut self) -> Judgement {
-        self.0.settle_unknown_triggers();
+        self.0.settle_unknown_triggers(&self.0.callbacks.clone());
         judge(&self.0, &promises())
     }
 
@@ -147,7 +147,21 @@ fn nothing_is_lost_before_it_is_overdue() {
     story().attempt(19_000, BUSY).stays_undecided();
     story().fault(5, 100, true).stays_undecided();
     story().fault(5, 100, false).raises(&[Lost]);
-    story().with(|history| history.strays.add(StrayKind::Oversized, at(20), Some(0))).stays_undecided();
+}
+
+#[test]
+fn an_unreadable_request_hides_only_what_it_can_have_held() {
+    let unreadable = |story: Story, arrived, is_batch| {
+        let story = story.with(|it| it.strays.add_unreadable(StrayKind::Oversized, at(arrived), 0, is_batch));
+        let judgement = story.judged();
+        (judgement.findings.len(), judgement.summaries[0].counts.undecided)
+    };
+    let three = || story().trigger(Some("b"), Outcome::Accepted).trigger(Some("c"), Outcome::Accepted);
+    assert_eq!(unreadable(story(), 20, false), (0, 1));
+    assert_eq!(unreadable(three(), 20, false), (2, 1));
+    assert_eq!(unreadable(three(), 20, true), (0, 3));
+    let later = story().with(|history| history.executions[0].trigger.as_mut().unwrap().started_at = at(5));
+    assert_eq!(unreadable(later, 2, true), (1, 0));
 }
 
 #[test]
@@ -225,6 +239,41 @@ fn only_an_accepted_trigger_is_owed() {
 }
 
 #[test]
+fn a_trigger_that_a_callback_settles_is_held_to_the_same_promises() {
+    let settled = || story().with(|history| history.executions.clear()).trigger(None, Outcome::Unknown);
+    settled().attempt(20, OK).status(State::Delivered, 30).raises(&[]);
+    settled().attempt(20, OK).status(State::Pending, 29_000).raises(&[Stuck]);
+    settled().attempt(20, OK).status(State::Failed, 30).raises(&[StatusContradiction]);
+    settled().attempt(20, BUSY).raises(&[RetryCount]);
+    // Its wait is a guess, so it cannot show that a backlog is draining.
+    story().trigger(None, Outcome::Unknown).callback("b", 29_000, 29_001, OK).raises(&[Lost]);
+}
+
+#[test]
+fn a_callback_settles_a_trigger_of_any_case_that_shares_its_url() {
+    let in_second_case = |inbox| {
+        story().attempt(20, OK).trigger(None, Outcome::Unknown).callback("b", 30, 31, OK).with(|history| {
+            history.cases.push(Case { inbox, ..history.cases[0].clone() });
+            history.executions[1].case = 1;
+        })
+    };
+    in_second_case(0).raises(&[]);
+    in_second_case(1).raises(&[UnknownExecution]);
+}
+
+#[test]
+fn a_fire_is_unknown_only_if_a_later_listing_left_it_out() {
+    let listed = |millis| {
+        let recurrence = Recurrence { every: Duration::from_secs(5), from: at(1), until: at(1), listed_at: at(millis) };
+        let story = story().attempt(20, OK).callback("fire", 5050, 5051, OK);
+        story.with(|history| history.cases[0].recurrence = Some(recurrence))
+    };
+    listed(6000).raises(&[UnknownExecution]);
+    let judgement = listed(4000).judged();
+    assert_eq!((judgement.findings.len(), judgement.strays.counts[&StrayKind::Unlisted]), (0, 1));
+}
+
+#[test]
 fn an_unsigned_stray_is_only_counted() {
     let stray = story().attempt(20, OK).callback("b", 30, 31, OK).last(|it| it.signature = Signature::Missing);
     let judgement = stray.judged();
@@ -297,7 +346,8 @@ fn retries_follow_the_policy() {
 #[test]
 fn a_recurring_job_fires_once_at_each_due_time() {
     let fired = |times: &[u64]| {
-        let recurrence = Recurrence { every: Duration::from_secs(5), from: at(1), until: at(10_000) };
+        let recurrence =
+            Recurrence { every: Duration::from_secs(5), from: at(1), until: at(10_000), listed_at: at(29_000) };
         let mut story = story().attempt(20, OK).with(|history| history.cases[0].recurrence = Some(recurrence));
         for (number, &time) in times.iter().enumerate() {
             let (id, times) = (number.to_string(), SenderTimes { scheduled_at: Some(at(time)), ..Default::default() });
@@ -407,10 +457,21 @@ fn no_leader_is_a_finding_a_timeout_after_the_last_fault() {
 fn a_fault_is_timed_to_failover_recovery_and_drain() {
     let story = || led_by(&[(1200, &["one"]), (2600, &[]), (9000, &["two"])]);
     let times = |story: Story| story.judged().aftermaths[0];
-    let expected = Aftermath { failover_ms: Some(1600.0), recovery_ms: Some(600.0), drain_ms: Some(3000.0) };
+    let expected =
+        Aftermath { hit_leader: true, failover_ms: Some(1600.0), recovery_ms: Some(600.0), drain_ms: Some(3000.0) };
     assert_eq!(times(story().attempt(5000, OK).fault(1000, 2000, true)), expected);
     assert_eq!(times(story().fault(1000, 2000, true)), Aftermath { drain_ms: None, ..expected });
     assert_eq!(times(story().attempt(5000, OK).fault(1000, 2000, false)), Aftermath::default());
+}
+
+#[test]
+fn a_failover_is_timed_from_when_the_leader_was_last_seen() {
+    let of = |spells| led_by(spells).fault(1000, 8000, true).judged().aftermaths[0];
+    assert_eq!(of(&[(1900, &["one"]), (2600, &[]), (9000, &["two"])]).failover_ms, Some(800.0));
+    let never = of(&[(1100, &["one"]), (8000, &[]), (9000, &["one"])]);
+    assert_eq!((never.hit_leader, never.failover_ms), (true, None));
+    let follower = of(&[(9000, &["two"])]);
+    assert_eq!((follower.hit_leader, follower.failover_ms), (false, None));
 }
 
 #[test]

@@ -35,6 +35,7 @@ fn the_sound_scheduler_survives_each_fault() {
         assert!(output(ended, "benchmark-report.html").contains(&format!("{kind} of ")));
     }
     assert!(record(&failover)["faults"][0]["failover_ms"].is_number());
+    failover.says("Refused triggers").says("× connection_refused");
     assert!(output(&crash, "benchmark-results.json").contains(r#""reply": "hung_up""#));
 }
 
@@ -52,7 +53,7 @@ fn defects_that_need_a_fault_or_a_neighbour_are_caught() {
     for (run, code) in runs.map(|(defect, scenario, code)| (planted(defect, scenario), code)) {
         run.wait().exits(3).says(code).says("planted");
     }
-    blocking.wait().exits(1).says("delayed_by_neighbour");
+    blocking.wait().exits(1).says("delayed_by_neighbour").says(": held up by another receiver's failures");
 }
 
 #[test]
@@ -94,14 +95,15 @@ fn an_interruption_undoes_the_fault_and_writes_the_outputs() {
 fn chaos_passes_a_skipped_fire_is_caught_and_capacity_is_found() {
     let chaos = quick("--scenario chaos --chaos-duration 20s");
     let skipping = planted("skip-fires-at-failover", "leader-failover");
-    let capacity = quick("--scenario capacity --receiver-delay 200ms");
+    let capacity = quick("--scenario capacity --receiver-delay 400ms");
     let chaos = record(&chaos.wait().exits(0));
     let targets: BTreeSet<_> = texts(&chaos["faults"], "target").into_iter().collect();
     assert_eq!(targets, ["database", "follower", "holder", "leader"].into());
     skipping.wait().exits(3).says("missed_cron_fire");
-    // Six workers, each busy for a fifth of a second, while every trigger is accepted.
+    // Six workers, each busy for 0.4 s, while every trigger is accepted.
     let report = &record(&capacity.wait().exits(0).says("Sustained"))["observations"]["capacity"];
-    assert!((15.0..=32.0).contains(&number(&report["last_stable_rate"])), "{}", report["last_stable_rate"]);
+    assert!((7.5..=16.0).contains(&number(&report["last_stable_rate"])), "{}", report["last_stable_rate"]);
+    assert!(number(&report["phases"][0]["target_rate"]) < 15.0, "the search began with an overload");
     assert_eq!(report["requests"]["failed"], 0);
 }
 

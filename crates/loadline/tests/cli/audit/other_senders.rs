@@ -4,6 +4,7 @@ use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
     process::{Child, Stdio},
+    sync::Mutex,
 };
 
 use super::*;
@@ -29,8 +30,7 @@ fn post(url: &str, body: &str) {
 #[test]
 fn a_users_sender_that_calls_back_before_it_answers_and_loses_one() {
     let sender = Stub::start(|_, request| {
-        let body = request.split_once("\r\n\r\n").unwrap().1;
-        let event: Value = serde_json::from_str(body).unwrap();
+        let (body, event) = body(request);
         let url = event["to"].as_str().unwrap();
         match event["n"].as_u64() {
             Some(2) => {}
@@ -39,16 +39,75 @@ fn a_users_sender_that_calls_back_before_it_answers_and_loses_one() {
         }
         response(202, "", "")
     });
-    let directory = TempDir::new().unwrap();
-    let file = directory.path().join("mine.yaml");
-    fs::write(&file, SENDER).unwrap();
-    let flags = "--scenario smoke,retry,recurring --sample-count 4 --timeout 2s --settle 0";
-    let ended = begin(&format!("{} --base-url {} {flags}", file.display(), sender.url), &[]).wait();
+    let ended = audit(&sender, "", "--scenario smoke,retry,recurring --sample-count 4");
     let record = record(&ended.exits(1).says("3 of 4"));
     assert_eq!(texts(&record["scenarios"], "status"), ["failed", "skipped", "skipped"]);
     assert_eq!(texts(&record["findings"], "code"), ["lost_delivery"]);
     assert_eq!(record["findings"][0]["execution_id"], record["executions"][1]["correlation_id"]);
     assert_eq!(record["strays"]["counts"]["unknown_path"], 1);
+}
+
+/// Audits a sender whose file is `SENDER` and then `more`.
+fn audit(sender: &Stub, more: &str, flags: &str) -> Ended {
+    let directory = TempDir::new().expect("a temporary directory");
+    let file = directory.path().join("mine.yaml");
+    fs::write(&file, format!("{SENDER}{more}")).expect("a file");
+    begin(&format!("{} --base-url {} --timeout 2s --settle 0 {flags}", file.display(), sender.url), &[]).wait()
+}
+
+fn body(request: &str) -> (&str, Value) {
+    let body = request.split_once("\r\n\r\n").expect("a head").1;
+    (body, serde_json::from_str(body).unwrap_or_default())
+}
+
+#[test]
+fn a_trigger_whose_reply_was_lost_has_its_status_checked_once_it_is_delivered() {
+    let sender = Stub::start(|_, request| {
+        let (body, event) = body(request);
+        let Some(url) = event["to"].as_str() else { return response(200, "", r#"{"state": "dead"}"#) };
+        if event["n"] != 1 {
+            post(url, body);
+        }
+        response([202, 409, 500][event["n"].as_u64().unwrap() as usize], "", "")
+    });
+    let status = "status:\n  one: {http: '{{ targets.api }}/{{ execution_id }}'}\n  \
+                  fields: {status: $.state}\n  delivered: [sent]\n  failed: [dead]\n";
+    let ended = audit(&sender, status, "--sample-count 2").exits(1).says("1 × http_409");
+    let record = record(&ended);
+    assert_eq!(codes(&record, "smoke"), ["status_contradicts_receiver"].into());
+    assert_eq!(record["executions"][1]["status"]["text"], "dead");
+}
+
+#[test]
+fn fires_that_cannot_be_listed_are_neither_unknown_nor_missed() {
+    let job = Mutex::new(None);
+    let sender = Stub::start(move |_, request| {
+        let (body, event) = body(request);
+        match event["to"].as_str() {
+            Some(url) if request.starts_with("POST /jobs") => *job.lock().unwrap() = Some(url.to_owned()),
+            Some(url) => post(url, body),
+            None => {
+                job.lock().unwrap().take().inspect(|url| post(url, r#"{"id": "a-fire"}"#));
+                return response(503, "", "");
+            }
+        }
+        response(202, "", "")
+    });
+    let more = r#"
+recurring:
+  every: 1s
+  setup: {http: {url: "{{ targets.api }}/jobs", json: {to: "{{ callback_url }}"}}}
+  stop: {http: "{{ targets.api }}/stop"}
+status:
+  list: {http: "{{ targets.api }}/fires"}
+  items: $[*]
+  fields: {id: $.id, status: $.state, scheduled_at: $.due}
+  delivered: [sent]
+  failed: [dead]
+"#;
+    let ended = audit(&sender, more, "--scenario recurring --sample-count 1").exits(1).says("could not be listed");
+    let record = record(&ended);
+    assert_eq!((codes(&record, "recurring"), &record["strays"]["counts"]["unlisted"]), ([].into(), &1.into()));
 }
 
 #[test]
