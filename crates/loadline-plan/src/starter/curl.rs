@@ -1,9 +1,10 @@
 //! A curl command: the flags that Loadline shares with it, and the others that pasted commands often have.
 
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 use http::Method;
 use url::form_urlencoded::byte_serialize;
 
+use super::form::Part;
 use crate::{PlanError, RequestFlags};
 
 #[derive(Parser)]
@@ -31,6 +32,8 @@ struct Curl {
     data_urlencode: Vec<String>,
     #[arg(short = 'F', long)]
     form: Vec<String>,
+    #[arg(long)]
+    form_string: Vec<String>,
     #[arg(short = 'g', long)]
     globoff: bool,
     /// These change only what curl prints, or ask for what is done anyway.
@@ -41,23 +44,35 @@ struct Curl {
     _output: Option<String>,
 }
 
-/// The URL and flags of a command that has been split into words, with or without `curl` before them.
-pub fn parse(words: &[String]) -> Result<(String, RequestFlags), PlanError> {
+/// The URL, flags and multipart body of a command that has been split into words, with or without `curl` before them.
+pub fn parse(words: &[String]) -> Result<(String, RequestFlags, Vec<Part>), PlanError> {
     let words = words.strip_prefix(&["curl".to_owned()]).unwrap_or(words);
-    let curl = Curl::try_parse_from(words).map_err(|error| {
+    let unreadable = |error: clap::Error| {
         let why = error.to_string();
         let why = why.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
         PlanError::new(format!("cannot read the command: {why}; give one URL, and leave out flags that Loadline lacks"))
-    })?;
-    if !curl.form.is_empty() {
-        return Err(PlanError::flag("-F", "leave it out, and add its parts to the plan under `multipart`"));
-    }
+    };
+    let matches = Curl::command().try_get_matches_from(words).map_err(unreadable)?;
+    let curl = Curl::from_arg_matches(&matches).map_err(unreadable)?;
+    // A server may read parts as they come, so the two flags keep their order.
+    let places = |flag| matches.indices_of(flag).into_iter().flatten();
+    let mut parts: Vec<_> = places("form").zip(curl.form.iter().map(|field| Part::parse(field))).collect();
+    parts.extend(places("form_string").zip(curl.form_string.iter().map(|field| Part::literal(field))));
+    parts.sort_by_key(|(place, _)| *place);
+    let parts = parts.into_iter().map(|(_, part)| part).collect::<Result<Vec<_>, _>>()?;
     if curl.cookie.iter().any(|cookie| !cookie.contains('=')) {
         return Err(PlanError::flag("-b", "give the cookies themselves, as in -b 'name=value', not a file"));
     }
     let mut flags = curl.flags;
     // A browser's content-length counts the body as the browser encoded it.
     flags.headers.retain(|header| !header.to_lowercase().starts_with("content-length:"));
+    if !parts.is_empty() {
+        // The plan sets this itself, with its boundary.
+        flags
+            .headers
+            .retain(|header| !header.to_lowercase().replace(' ', "").starts_with("content-type:multipart/form-data"));
+        flags.method.get_or_insert(Method::POST);
+    }
     let json = curl.json.is_some().then(|| "application/json".to_owned());
     let implied = [
         ("user-agent:", curl.user_agent),
@@ -83,5 +98,5 @@ pub fn parse(words: &[String]) -> Result<(String, RequestFlags), PlanError> {
     for special in ["[", "]", "{", "}"].into_iter().filter(|_| !curl.globoff) {
         url = url.replace(&format!("\\{special}"), special);
     }
-    Ok((url, flags))
+    Ok((url, flags, parts))
 }

@@ -1,6 +1,7 @@
 //! Writes a commented starter plan from a URL or a pasted curl command.
 
 mod curl;
+mod form;
 mod secrets;
 mod shell;
 
@@ -12,7 +13,10 @@ use serde_json::value::RawValue;
 use url::{Position, form_urlencoded};
 
 pub use self::secrets::{Secret, is_secret};
-use self::secrets::{Secrets, literal};
+use self::{
+    form::{Content, Part},
+    secrets::{Secrets, literal},
+};
 use crate::{
     Plan, PlanError, Request, RequestFlags,
     address::authority,
@@ -54,7 +58,7 @@ impl Starter {
 
     /// From a URL and curl's flags, with or without `curl` before them.
     pub fn from_words(words: &[String]) -> Result<Self, PlanError> {
-        let (url, flags) = curl::parse(words)?;
+        let (url, flags, parts) = curl::parse(words)?;
         let request = flags.request(&url)?;
         let mut writer = Writer::default();
         writer.line(
@@ -65,7 +69,12 @@ impl Starter {
         writer.line(0, format!("targets:\n  api: {}\n", quote(&request.url[..Position::BeforePath])));
         writer.connections(&flags)?;
         writer.line(0, "operations:\n  request:\n    http:");
-        writer.request(&request, &flags)?;
+        writer.request(&request, &flags);
+        match &parts[..] {
+            [] => writer.body(&request)?,
+            parts if request.body.is_empty() => writer.multipart(parts)?,
+            _ => return Err(PlanError::flag("-F", "a request has one body; leave out either this or -d")),
+        }
         writer.line(2, "# What counts as a success. Checks can also read headers and JSON: json: {\"$.ok\": true}");
         let status = flags.expect_status.map_or("2xx".into(), |statuses| statuses.to_string());
         writer.line(2, format!("check:\n      status: [{status}]"));
@@ -109,7 +118,7 @@ impl Writer {
         Ok(())
     }
 
-    fn request(&mut self, request: &Request, flags: &RequestFlags) -> Result<(), PlanError> {
+    fn request(&mut self, request: &Request, flags: &RequestFlags) {
         self.line(3, format!("method: {}", quote(request.method.as_str())));
         let url = format!("{{{{ targets.api }}}}{}{}", literal(request.url.path()), self.query(request.url.query()));
         self.line(3, format!("url: {}", quote(&url)));
@@ -145,7 +154,28 @@ impl Writer {
             headers.push((name.to_string(), value));
         }
         self.pairs("headers", &headers);
-        self.body(request)
+    }
+
+    fn multipart(&mut self, parts: &[Part]) -> Result<(), PlanError> {
+        self.line(3, "multipart:");
+        for (index, Part { name, content, filename, content_type }) in parts.iter().enumerate() {
+            if parts[..index].iter().any(|earlier| earlier.name == *name) {
+                let name = name.escape_debug();
+                return Err(PlanError::flag("-F", format!("a plan's parts have distinct names; give `{name}` once")));
+            }
+            let content = match content {
+                Content::Text(text) => ("text", Some(self.secrets.template("form field", name, text))),
+                Content::File(path) => ("file", Some(literal(&path.to_string_lossy()))),
+            };
+            let keys = [
+                content,
+                ("filename", filename.as_deref().map(literal)),
+                ("content_type", content_type.as_deref().map(literal)),
+            ];
+            let keys = keys.into_iter().filter_map(|(key, value)| Some(format!("{key}: {}", quote(&value?))));
+            self.line(4, format!("{}: {{{}}}", quote_key(&literal(name)), keys.collect::<Vec<_>>().join(", ")));
+        }
+        Ok(())
     }
 
     fn query(&mut self, query: Option<&str>) -> String {

@@ -61,7 +61,11 @@ fn a_command_that_cannot_be_carried_over_says_why() {
         ("curl ^\"http://localhost/^\"", "(bash)"),
         ("curl localhost | jq", "one curl command"),
         ("curl localhost --proxy localhost:1", "--proxy"),
-        ("curl localhost -F a=b", "multipart"),
+        ("curl localhost -F a=b -d c", "one body"),
+        ("curl localhost -F a=b -F a=c", "give `a` once"),
+        ("curl localhost -F 'a=b;c'", "--form-string"),
+        ("curl localhost -F a=@-", "standard input"),
+        ("curl localhost -F a=@absent.png", "absent.png"),
         ("curl", "one URL"),
     ] {
         let error = Starter::from_command(command).unwrap_err().to_string();
@@ -86,4 +90,28 @@ fn secrets_are_found_in_nested_json_and_in_multipart_bodies() {
     let parts = r#"--b\r\nContent-Disposition: form-data; name="password"\r\n\r\nhunter2\r\n--b--\r\n"#;
     let command = format!("curl localhost -H 'content-type: multipart/form-data; boundary=b' --data-raw=$'{parts}'");
     assert_eq!(sent(&command, &[("API_PASSWORD", "hunter2")]).body, parts.replace(r"\r\n", "\r\n"));
+}
+
+#[test]
+fn form_flags_become_a_multipart_body_in_their_order() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("a;b.txt");
+    std::fs::write(&file, "inside").unwrap();
+    let command = format!(
+        r#"curl localhost -H 'Content-Type: multipart/form-data' -F password=hunter2 --form-string 'raw=@x;y' \
+           --form 'note="say \"hi\"; go"' -F 'doc=@"{0}";type=text/csv;charset=utf-8;filename=c.csv' -F 'copy=<"{0}"'"#,
+        file.display()
+    );
+    let request = sent(&command, &[("API_PASSWORD", "hunter2")]);
+    let boundary = request.headers["content-type"].to_str().unwrap().strip_prefix("multipart/form-data; boundary=");
+    let body = str::from_utf8(&request.body).unwrap().replace(boundary.unwrap(), "");
+    let parts = [
+        "\"password\"\r\n\r\nhunter2",
+        "\"raw\"\r\n\r\n@x;y",
+        "\"note\"\r\n\r\nsay \"hi\"; go",
+        "\"doc\"; filename=\"c.csv\"\r\nContent-Type: text/csv;charset=utf-8\r\n\r\ninside",
+        "\"copy\"\r\n\r\ninside",
+    ];
+    let expected = parts.map(|part| format!("--\r\nContent-Disposition: form-data; name={part}\r\n")).concat();
+    assert_eq!((request.method.as_str(), body), ("POST", expected + "----\r\n"));
 }
