@@ -1,9 +1,9 @@
 //! A document as one HTML file that needs no script, font or network.
 
-pub mod axis;
-pub mod bars;
-pub mod chart;
-pub mod thinning;
+pub(crate) mod axis;
+pub(crate) mod bars;
+pub(crate) mod chart;
+pub(crate) mod thinning;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -35,10 +35,10 @@ pub fn render(document: &Document) -> String {
                 }
                 main {
                     section.answer.(class(document.tone)) {
-                        h1 { (answer.headline) }
+                        (headline(&answer.headline))
                         (facts(&answer.rows))
                         @if !answer.advice.is_empty() {
-                            ul { @for advice in &answer.advice { li { (advice) } } }
+                            ul { @for advice in &answer.advice { li { (prose(advice)) } } }
                         }
                     }
                     @for each in &document.sections { (section(each)) }
@@ -49,7 +49,7 @@ pub fn render(document: &Document) -> String {
     page.into_string() + "\n"
 }
 
-pub fn class(tone: Tone) -> &'static str {
+fn class(tone: Tone) -> &'static str {
     match tone {
         Tone::Plain => "plain",
         Tone::Good => "good",
@@ -58,13 +58,27 @@ pub fn class(tone: Tone) -> &'static str {
     }
 }
 
+/// A closing remark in brackets, such as what was measured, is set smaller than the verdict.
+fn headline(text: &str) -> Markup {
+    let (verdict, remark) = text.split_at(text.find(" (").filter(|_| text.ends_with(')')).unwrap_or(text.len()));
+    html! { h1 { (prose(verdict)) @if !remark.is_empty() { small { (prose(remark)) } } } }
+}
+
+/// Messages quote names in backticks, which a page sets as code.
+fn prose(text: &str) -> Markup {
+    if text.matches('`').count() % 2 == 1 {
+        return html! { (text) };
+    }
+    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
 fn section(section: &Section) -> Markup {
     html! {
         section {
             h2 { (section.title) }
             @for block in &section.blocks {
                 @match block {
-                    Block::Note(text) => p.note { (text) },
+                    Block::Note(text) => p.note { (prose(text)) },
                     Block::Facts(rows) => (facts(rows)),
                     Block::Table(rows) => (table(rows)),
                     Block::Code(code) => pre { code { (code) } },
@@ -78,7 +92,7 @@ fn section(section: &Section) -> Markup {
 fn facts(rows: &[(String, String)]) -> Markup {
     html! {
         @if !rows.is_empty() {
-            dl { @for (name, value) in rows { dt { (name) } dd { (value) } } }
+            dl { @for (name, value) in rows { dt { (name) } dd { (prose(value)) } } }
         }
     }
 }
@@ -98,7 +112,7 @@ fn table(table: &Table) -> Markup {
                 thead { tr { @for ((name, _), kind) in table.columns.iter().zip(&kinds) { th.(kind) { (name) } } } }
                 tbody {
                     @for row in &table.rows {
-                        tr { @for (cell, kind) in row.iter().zip(&kinds) { td.(kind).(class(cell.tone)) { (cell.text) } } }
+                        tr { @for (cell, kind) in row.iter().zip(&kinds) { td.(kind).(class(cell.tone)) { (prose(&cell.text)) } } }
                     }
                 }
             }

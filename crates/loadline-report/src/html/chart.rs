@@ -176,15 +176,16 @@ impl Render for Chart {
                         @for (value, label) in &self.x.ticks {
                             text x=(self.across(*value)) y="100%" dy="17" text-anchor="middle" { (label) }
                         }
+                        (self.marks())
+                        svg viewBox="0 0 2000 1000" preserveAspectRatio="none" {
+                            @for series in &self.series { path.(series.stroke.class()) d=(self.path(series)) {} }
+                        }
+                        // After the lines, so that none crosses a label.
                         @for limit in &self.limits {
                             g.mark.(class(limit.tone)) {
                                 line x2="100%" y1=(self.down(limit.at)) y2=(self.down(limit.at)) {}
                                 text x="4" y=(self.down(limit.at)) dy="-5" { (limit.label) }
                             }
-                        }
-                        (self.marks())
-                        svg viewBox="0 0 2000 1000" preserveAspectRatio="none" {
-                            @for series in &self.series { path.(series.stroke.class()) d=(self.path(series)) {} }
                         }
                         @for dot in &self.dots {
                             circle.(dot.stroke.class()).hollow[dot.hollow] cx=(self.across(dot.x)) cy=(self.down(dot.y)) r="3.5" {}
