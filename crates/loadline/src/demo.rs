@@ -69,10 +69,7 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
     let words = AUDIT.split_whitespace().map(Into::into).chain([saved.directory.join("audit").into_os_string()]);
     let (audit, summary, saving) = audit::perform(&AuditLine::parse_from(words).args, &interrupt).await?;
     let lost = audit.findings().iter().filter(|finding| finding.code == Code::MissingCallback).count();
-    let found = match lost {
-        0 => "The planted loss was not found.".to_owned(),
-        _ => format!("The planted loss was found: {lost} accepted, called delivered and never sent."),
-    };
+    let found = findings(miss, lost);
     if args.output.json {
         output::progress(format_args!("{summary}{found}"));
     } else {
@@ -84,4 +81,21 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
         false if miss.abs() <= TOLERANCE && lost > 0 => Exit::Done,
         false => Exit::Invalid,
     }))
+}
+
+/// The last lines, which say why the demo exits as it does. The audit's own verdict is a failure by design.
+fn findings(miss: f64, lost: usize) -> String {
+    let limit = match miss.abs() <= TOLERANCE {
+        true => format!("The planted limit was found, to within {}.", show_percent(miss.abs())),
+        false => format!(
+            "The planted limit was not found to within {}. Other work on this machine can cause that; try again when \
+             it is quiet.",
+            show_percent(TOLERANCE)
+        ),
+    };
+    let loss = match lost {
+        0 => "The planted loss was not found.".to_owned(),
+        _ => format!("The planted loss was found: {lost} accepted, called delivered and never sent."),
+    };
+    format!("\n{limit}\n{loss}\nNext, try a service of your own: loadline discover http://localhost:8080/")
 }
