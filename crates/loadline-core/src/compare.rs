@@ -47,6 +47,11 @@ pub fn is_valid(report: &Report) -> bool {
     matches!(report.verdict, Verdict::Passed | Verdict::Failed) && report.invalid_reasons.is_empty()
 }
 
+/// Whether both record one measurement, as a copy does, or a verdict under another objective.
+pub fn is_same_run(a: &Report, b: &Report) -> bool {
+    !a.run_id.is_empty() && a.run_id == b.run_id
+}
+
 /// Unexpected failures and outcomes. A report with no tallies has only its totals.
 fn failures(report: &Report) -> (u64, u64) {
     let total = tally::total(&report.headline_operations());

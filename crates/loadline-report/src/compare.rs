@@ -7,7 +7,7 @@ use std::path::Path;
 
 use loadline_core::{
     compare::{Metric, Reading},
-    record::Report,
+    record::{Mode, Report},
     units::{show_bytes, show_millis, show_percent},
 };
 use serde::Serialize;
@@ -15,7 +15,7 @@ use serde::Serialize;
 pub use self::{gate::Gate, side_by_side::SideBySide};
 use crate::{
     run,
-    wording::{self, at_least, rate},
+    wording::{self, at_least},
 };
 
 const OWN_RATE: &str = "A discovery's latency and errors are those at its own last stable rate.";
@@ -33,6 +33,14 @@ pub struct Unlike {
     pub condition: &'static str,
     /// Each run's value, in order; empty where it was not recorded.
     pub values: Vec<String>,
+}
+
+impl Unlike {
+    /// Each value once, in order.
+    fn distinct(&self) -> impl Iterator<Item = &str> {
+        let firsts = self.values.iter().enumerate().filter(|(at, value)| !self.values[..*at].contains(value));
+        firsts.map(|(_, value)| value.as_str())
+    }
 }
 
 fn unlike(runs: &[Run]) -> Vec<Unlike> {
@@ -60,22 +68,29 @@ fn unlike(runs: &[Run]) -> Vec<Unlike> {
     differing.collect()
 }
 
-fn metric_name(metric: Metric) -> &'static str {
+/// The mode whose words fit all the runs: sessions only if every one held sessions.
+fn shared_mode(runs: &[Run]) -> Mode {
+    if runs.iter().all(|run| run.report.mode == Mode::Idle) { Mode::Idle } else { Mode::Open }
+}
+
+fn metric_name(metric: Metric, mode: Mode) -> &'static str {
     match metric {
         Metric::SafeCapacity => "Safe capacity",
-        Metric::Throughput => "Throughput",
+        Metric::Throughput => wording::throughput_name(mode),
         Metric::P50Ms => "p50",
         Metric::P95Ms => "p95",
         Metric::P99Ms => "p99",
         Metric::ErrorRate => "Errors",
+        Metric::CpuSecondsPerOperation if mode == Mode::Idle => "CPU per session, each second",
+        Metric::MemoryBytesPerOperation if mode == Mode::Idle => "Memory per session",
         Metric::CpuSecondsPerOperation => "CPU per operation",
         Metric::MemoryBytesPerOperation => "Memory per operation/s",
     }
 }
 
-fn show(metric: Metric, reading: Reading) -> String {
+fn show(metric: Metric, reading: Reading, mode: Mode) -> String {
     let show = match metric {
-        Metric::SafeCapacity | Metric::Throughput => rate,
+        Metric::SafeCapacity | Metric::Throughput => wording::rates_in(mode),
         Metric::P50Ms | Metric::P95Ms | Metric::P99Ms => show_millis,
         Metric::ErrorRate => show_percent,
         Metric::CpuSecondsPerOperation => wording::seconds,

@@ -16,10 +16,10 @@ mod run;
 mod samples;
 mod saved;
 mod searchbase;
-pub mod spreadsheet;
+mod spreadsheet;
 mod streams;
 pub mod terminal;
-mod wording;
+pub mod wording;
 
 pub use answer::{Answer, answer};
 pub use directory::{RunDirectory, report_json};

@@ -49,7 +49,7 @@ fn table(table: &Table) -> String {
 }
 
 /// Keeps text from becoming markup. An underscore inside a word means nothing, so it stays as it is.
-pub fn escape(text: &str) -> String {
+fn escape(text: &str) -> String {
     let characters: Vec<char> = one_line(text).trim().chars().collect();
     let in_word = |index: usize| characters.get(index).is_some_and(|c| c.is_alphanumeric());
     let ends_marker = |index: usize| characters.get(index + 1).is_none_or(|next| *next == ' ' || *next == '-');

@@ -9,7 +9,7 @@ use loadline_core::{
 
 use crate::{
     Answer,
-    wording::{name_of, rate, seconds},
+    wording::{name_of, rates_of, seconds},
 };
 
 pub(crate) fn rows(answer: &mut Answer, report: &Report) {
@@ -18,7 +18,7 @@ pub(crate) fn rows(answer: &mut Answer, report: &Report) {
     }
     for (phase, recovery) in report.phases.iter().filter_map(|phase| Some((phase, phase.recovery?))) {
         if report.faults.is_empty() {
-            spike_rows(answer, phase, recovery);
+            spike_rows(answer, phase, recovery, rates_of(report));
         } else {
             fault_rows(answer, &report.faults, phase, recovery);
         }
@@ -72,7 +72,7 @@ fn fault_rows(answer: &mut Answer, faults: &[FaultRecord], phase: &Phase, recove
     time_row(answer, recovery, "none needed: no rule was broken", "after the last fault began");
 }
 
-fn spike_rows(answer: &mut Answer, phase: &Phase, recovery: Recovery) {
+fn spike_rows(answer: &mut Answer, phase: &Phase, recovery: Recovery, rate: fn(f64) -> String) {
     let peak = phase.target_rate.map(|peak| rate(peak.get())).unwrap_or_default();
     let length = seconds(phase.window_seconds - recovery.watched_seconds);
     let worst =

@@ -6,8 +6,7 @@ use std::{
 };
 
 use loadline_core::{
-    matrix::MOST_TRIALS,
-    matrix::{self, Matrix},
+    matrix::{self, MOST_TRIALS, Matrix},
     record::{self, Report},
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -78,13 +77,12 @@ impl Saved {
 
     /// Like [`Saved::read`], but a directory of runs, such as an `--output`, gives each of them, oldest first.
     pub fn read_all(path: &Path) -> Result<Vec<Self>, ReadError> {
-        let children = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut runs: Vec<_> = children.filter(|child| child.join(REPORT_FILE).is_file()).collect();
-        if runs.is_empty() || record_file(path).is_some() {
-            runs = vec![path.to_owned()];
-        }
-        runs.sort();
-        runs.iter().map(|run| Self::read(run)).collect()
+        runs_in(path).iter().map(|run| Self::read(run)).collect()
+    }
+
+    /// Like [`Saved::read`], but a directory of runs gives the last that began.
+    pub fn read_newest(path: &Path) -> Result<Self, ReadError> {
+        Self::read(runs_in(path).last().map_or(path, PathBuf::as_path))
     }
 
     pub fn directory(&self) -> &Path {
@@ -113,6 +111,14 @@ impl Saved {
             Record::Run(_) => Err(ReadError { path: self.file.clone(), problem: Problem::NotAMatrix }),
         }
     }
+}
+
+/// The runs of a directory of runs, whose names sort by time. Any other path stands for itself.
+fn runs_in(path: &Path) -> Vec<PathBuf> {
+    let children = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut runs: Vec<_> = children.filter(|child| child.join(REPORT_FILE).is_file()).collect();
+    runs.sort();
+    if runs.is_empty() || record_file(path).is_some() { vec![path.to_owned()] } else { runs }
 }
 
 pub(crate) fn record_file(path: &Path) -> Option<PathBuf> {

@@ -2,7 +2,16 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::document::{Align, Block, Document, one_line};
+use crate::{
+    Answer,
+    document::{Align, Block, Document, one_line},
+};
+
+/// An answer alone, set apart from the progress above it.
+pub fn answer(answer: &Answer) -> String {
+    let parts = [answer.headline.clone(), facts(&answer.rows), answer.advice.join("\n")];
+    parts.iter().filter(|part| !part.is_empty()).map(|part| format!("\n{part}\n")).collect()
+}
 
 pub fn render(document: &Document) -> String {
     let answer = &document.answer;

@@ -14,9 +14,18 @@ pub(crate) fn rate(per_second: f64) -> String {
     format!("{}/s", show_number(per_second))
 }
 
-/// How a run's rates are worded. Those of an idle run are counts.
+/// How rates are worded. Those of an idle run are counts.
+pub fn rates_in(mode: Mode) -> fn(f64) -> String {
+    if mode == Mode::Idle { |sessions| counted(sessions.round() as u64, "session") } else { rate }
+}
+
 pub(crate) fn rates_of(report: &Report) -> fn(f64) -> String {
-    if report.mode == Mode::Idle { |sessions| counted(sessions.round() as u64, "session") } else { rate }
+    rates_in(report.mode)
+}
+
+/// What the achieved rate is called.
+pub fn throughput_name(mode: Mode) -> &'static str {
+    if mode == Mode::Idle { "Open sessions" } else { "Throughput" }
 }
 
 /// `None` if it was never measured.
@@ -81,7 +90,7 @@ pub(crate) fn requests(requests: Requests) -> String {
     format!("{scheduled} scheduled, {succeeded} succeeded, {failed} failed, {missed} missed")
 }
 
-pub(crate) fn cpu(usage: &StageUsage) -> Option<String> {
+pub fn cpu(usage: &StageUsage) -> Option<String> {
     let used = show_number(usage.cpu_used_cores?);
     Some(match usage.cpu_quota_cores.or(usage.cpu_available_cores).zip(usage.cpu_utilization) {
         Some((cores, share)) => {
@@ -92,7 +101,7 @@ pub(crate) fn cpu(usage: &StageUsage) -> Option<String> {
     })
 }
 
-pub(crate) fn memory(usage: &StageUsage) -> Option<String> {
+pub fn memory(usage: &StageUsage) -> Option<String> {
     let peak = show_bytes(usage.peak_working_set_bytes? as f64);
     Some(match usage.memory_limit_bytes.zip(usage.memory_utilization()) {
         Some((limit, share)) => format!("{peak} of {} ({})", show_bytes(limit as f64), show_percent(share)),

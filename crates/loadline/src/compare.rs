@@ -1,8 +1,11 @@
 //! `loadline compare`.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::path::PathBuf;
 
-use loadline_core::{compare::DEFAULT_TOLERANCE, units::Ratio};
+use loadline_core::{
+    compare::{DEFAULT_TOLERANCE, is_same_run},
+    units::Ratio,
+};
 use loadline_report::{
     Record, Saved,
     compare::{Gate, Run, SideBySide},
@@ -45,8 +48,8 @@ pub struct CompareArgs {
 
 pub fn compare(args: &CompareArgs) -> Result<Exit, Fatal> {
     if args.runs.is_empty() {
-        let (baseline, candidate) = (read_side(&args.baseline)?, read_side(&args.candidate)?);
-        let gate = Gate::of(&runs(&baseline)?, &runs(&candidate)?, args.tolerance.unwrap_or(DEFAULT_TOLERANCE));
+        let (baseline, candidate) = (read(&args.baseline)?, read(&args.candidate)?);
+        let gate = Gate::of(&repeats(&baseline)?, &repeats(&candidate)?, args.tolerance.unwrap_or(DEFAULT_TOLERANCE));
         args.show(&gate.document(), &to_json(&gate))?;
         return Ok(gate.comparison.outcome.into());
     }
@@ -76,14 +79,19 @@ fn read(paths: &[PathBuf]) -> Result<Vec<Saved>, Fatal> {
 }
 
 /// A run counted twice would agree with itself, and so make noise look like a sure change.
-fn read_side(paths: &[PathBuf]) -> Result<Vec<Saved>, Fatal> {
-    let (saved, mut seen) = (read(paths)?, BTreeSet::new());
-    for Saved { file, .. } in &saved {
-        if !seen.insert(fs::canonicalize(file).unwrap_or_else(|_| file.clone())) {
-            return Err(Fatal::configuration(format_args!("{} is given twice; give each run once", file.display())));
+fn repeats(saved: &[Saved]) -> Result<Vec<Run<'_>>, Fatal> {
+    let runs = runs(saved)?;
+    for (index, run) in runs.iter().enumerate() {
+        let is_twin = |other: &&Run| other.file == run.file || is_same_run(other.report, run.report);
+        if let Some(twin) = runs[..index].iter().find(is_twin) {
+            return Err(Fatal::configuration(format_args!(
+                "one run is given twice, as {} and {}; a copy is not a repeat, so give each run once",
+                twin.file.display(),
+                run.file.display()
+            )));
         }
     }
-    Ok(saved)
+    Ok(runs)
 }
 
 fn runs(saved: &[Saved]) -> Result<Vec<Run<'_>>, Fatal> {

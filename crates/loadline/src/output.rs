@@ -1,11 +1,11 @@
 //! The answer goes to standard output, and progress to standard error.
 
 use std::{
-    fmt::{Display, Write as _},
+    fmt::Display,
     io::{self, BufWriter, Stdout, Write},
 };
 
-use loadline_report::Answer;
+pub use loadline_report::terminal::answer;
 
 use crate::exit::Fatal;
 
@@ -32,16 +32,4 @@ pub fn progress(line: impl Display) {
 /// Text from a target, made safe for a terminal: it could otherwise move the cursor or set the title.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
-}
-
-pub fn answer(answer: &Answer) -> String {
-    let width = answer.rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    let mut text = format!("\n{}\n\n", answer.headline);
-    for (name, value) in &answer.rows {
-        let _ = writeln!(text, "  {name:width$}  {value}");
-    }
-    for (index, advice) in answer.advice.iter().enumerate() {
-        let _ = writeln!(text, "{}{advice}", if index == 0 { "\n" } else { "" });
-    }
-    text
 }

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct ReportArgs {
-    /// The directory of a run or a matrix, or its JSON file
+    /// The directory of a run or a matrix, or its JSON file; or a directory of runs, for the newest
     #[arg(value_name = "DIR")]
     path: PathBuf,
     /// Judge the run under this objective, such as p95=50ms,errors=1%, and exit as a run would
@@ -36,7 +36,7 @@ pub struct ReportArgs {
 }
 
 pub fn report(args: &ReportArgs) -> Result<Exit, Fatal> {
-    let saved = Saved::read(&args.path)?;
+    let saved = Saved::read_newest(&args.path)?;
     let is_matrix = matches!(saved.record, Record::Matrix(_));
     if args.need.is_some() || is_matrix && args.slo.is_none() && args.junit.is_none() {
         return args.matrix(&saved, saved.matrix()?);

@@ -1,12 +1,13 @@
 //! A candidate against a baseline, worded for a pull request.
 
 use loadline_core::{
-    compare::{self, Change, Comparison, Difference, Finding, Metric, Outcome, is_valid},
+    compare::{self, Change, Comparison, Difference, Finding, Metric, Outcome, is_same_run, is_valid},
+    record::Mode,
     units::{Ratio, show_percent},
 };
 use serde::Serialize;
 
-use super::{OWN_RATE, Run, Unlike, metric_name, show, unlike, why_invalid};
+use super::{OWN_RATE, Run, Unlike, metric_name, shared_mode, show, unlike, why_invalid};
 use crate::{
     answer::Answer,
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -21,8 +22,13 @@ pub struct Gate {
     /// Over the valid runs, the baseline's first.
     pub unlike: Vec<Unlike>,
     pub left_out: Vec<LeftOut>,
+    /// Runs that are on both sides, and so pull the change toward none.
+    pub shared_runs: usize,
     #[serde(skip)]
     title: String,
+    /// The baseline's, then the candidate's.
+    #[serde(skip)]
+    modes: [Mode; 2],
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -42,7 +48,13 @@ impl Gate {
             unlike: unlike(&valid),
             left_out: invalid.iter().map(left_out).collect(),
             title: after.first().map(|report| run::title(report)).unwrap_or_default(),
+            shared_runs: after.iter().filter(|run| before.iter().any(|other| is_same_run(run, other))).count(),
+            modes: [baseline, candidate].map(shared_mode),
         }
+    }
+
+    fn name(&self, metric: Metric) -> &'static str {
+        metric_name(metric, self.modes[1])
     }
 
     pub fn document(&self) -> Document {
@@ -75,7 +87,7 @@ impl Gate {
     /// Why there is no verdict, and what would give one.
     fn obstacle(&self) -> (String, &'static str) {
         let comparison = &self.comparison;
-        let first = |finding| self.gated(finding).next().map(|found| metric_name(found.metric).to_lowercase());
+        let first = |finding| self.gated(finding).next().map(|found| self.name(found.metric).to_lowercase());
         if !comparison.unlike_workload.is_empty() {
             let aspects = comparison.unlike_workload.join(", ");
             (format!("the runs differ in {aspects}"), "Run both sides with the same command.")
@@ -103,7 +115,7 @@ impl Gate {
                 let worse = self.gated(Finding::Worse).filter_map(|found| {
                     Some(format!(
                         "{} {}",
-                        metric_name(found.metric).to_lowercase(),
+                        self.name(found.metric).to_lowercase(),
                         estimate(found.metric, found.change?)
                     ))
                 });
@@ -124,25 +136,27 @@ impl Gate {
         for run in &self.left_out {
             answer.row("Invalid, left out", &format!("{}: {}", run.file, run.reason));
         }
-        for Unlike { condition, values } in &self.unlike {
-            let distinct =
-                values.iter().enumerate().filter(|(at, value)| !value.is_empty() && !values[..*at].contains(value));
-            let distinct: Vec<_> = distinct.map(|(_, value)| value.as_str()).collect();
-            answer.row(&format!("Unlike in {}", condition.to_lowercase()), &distinct.join(" against "));
+        if self.shared_runs > 0 {
+            let runs = wording::counted(self.shared_runs as u64, "run");
+            answer.row("On both sides", &format!("{runs}, which can hide a change"));
+        }
+        for unlike in &self.unlike {
+            let known: Vec<_> = unlike.distinct().filter(|value| !value.is_empty()).collect();
+            answer.row(&format!("Unlike in {}", unlike.condition.to_lowercase()), &known.join(" against "));
         }
         answer
     }
 
     fn table(&self) -> Block {
         let rows = self.comparison.differences.iter().map(|found| {
-            let side = |reading: Option<_>| reading.map(|reading| show(found.metric, reading)).into();
+            let side = |reading: Option<_>, mode| reading.map(|reading| show(found.metric, reading, mode)).into();
             let interval = found.change.and_then(|change| change.interval).map(|interval| {
                 format!("{} to {}", amount(found.metric, interval.low), amount(found.metric, interval.high))
             });
             vec![
-                metric_name(found.metric).into(),
-                side(found.baseline),
-                side(found.candidate),
+                self.name(found.metric).into(),
+                side(found.baseline, self.modes[0]),
+                side(found.candidate, self.modes[1]),
                 found.change.map(|change| estimate(found.metric, change)).into(),
                 interval.into(),
                 if found.gated { "yes" } else { "no" }.into(),
@@ -176,7 +190,7 @@ impl Gate {
         let drawn = relative.filter_map(|found| {
             let change = found.change?;
             let (low, high) = change.interval.map_or((change.estimate, change.estimate), |at| (at.low, at.high));
-            let (name, label) = (metric_name(found.metric).to_owned(), estimate(found.metric, change));
+            let (name, label) = (self.name(found.metric).to_owned(), estimate(found.metric, change));
             Some(Range { name, estimate: change.estimate, low, high, label, tone: self.finding(found).tone })
         });
         let drawn: Vec<_> = drawn.collect();

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use loadline_core::{
     compare::{Metric, Reading, is_valid, unlike_workload},
-    record::{Report, Verdict},
+    record::{Mode, Report, Verdict},
     rules::Signal,
 };
 use serde::Serialize;
 
-use super::{OWN_RATE, Run, Unlike, metric_name, show, unlike, why_invalid};
+use super::{OWN_RATE, Run, Unlike, metric_name, shared_mode, show, unlike, why_invalid};
 use crate::{
     answer::Answer,
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -24,6 +24,8 @@ pub struct SideBySide {
     pub unlike: Vec<Unlike>,
     #[serde(skip)]
     same_workload: bool,
+    #[serde(skip)]
+    mode: Mode,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -34,6 +36,8 @@ pub struct Row {
     pub scenario: String,
     pub instance_label: String,
     pub profile: &'static str,
+    /// With `idle`, its rates are counts of sessions.
+    pub mode: Mode,
     pub comparable: bool,
     pub verdict: Verdict,
     /// Why the run is invalid, if it is.
@@ -61,6 +65,7 @@ impl Row {
             scenario: report.scenario.clone(),
             instance_label: report.instance_label.clone(),
             profile: report.profile.name(),
+            mode: report.mode,
             comparable: report.comparable,
             verdict: report.verdict,
             invalid: (!is_valid(report)).then(|| why_invalid(report)),
@@ -81,7 +86,7 @@ impl Row {
     }
 
     fn cell(&self, metric: Metric) -> Cell {
-        self.read(metric).map(|reading| show(metric, reading)).into()
+        self.read(metric).map(|reading| show(metric, reading, self.mode)).into()
     }
 
     fn label(&self) -> String {
@@ -108,7 +113,12 @@ impl SideBySide {
         rows.sort_by(|a, b| rank(&b.0).total_cmp(&rank(&a.0)));
         let (rows, runs): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
         let valid: Vec<&Report> = runs.iter().map(|run| run.report).filter(|report| is_valid(report)).collect();
-        Self { runs: rows, unlike: unlike(&runs), same_workload: unlike_workload(&valid).is_empty() }
+        Self {
+            runs: rows,
+            unlike: unlike(&runs),
+            same_workload: unlike_workload(&valid).is_empty(),
+            mode: shared_mode(&runs),
+        }
     }
 
     pub fn document(&self) -> Document {
@@ -139,7 +149,11 @@ impl SideBySide {
                     && !rest.is_empty()
                     && rest.iter().all(|(_, other)| !other.at_least && other.value < safe.value) =>
             {
-                format!("{} has the highest safe capacity: {}", top.label(), show(Metric::SafeCapacity, *safe))
+                format!(
+                    "{} has the highest safe capacity: {}",
+                    top.label(),
+                    show(Metric::SafeCapacity, *safe, top.mode)
+                )
             }
             _ => format!("{} side by side", wording::counted(self.runs.len() as u64, "run")),
         });
@@ -187,7 +201,8 @@ impl SideBySide {
     fn figures(&self) -> Block {
         let is_known = |metric: &Metric| self.runs.iter().flat_map(|row| &row.readings).any(|at| at.metric == *metric);
         let metrics: Vec<_> = Metric::ALL.into_iter().filter(is_known).collect();
-        let names: Vec<_> = std::iter::once("Run").chain(metrics.iter().copied().map(metric_name)).collect();
+        let names: Vec<_> =
+            std::iter::once("Run").chain(metrics.iter().map(|metric| metric_name(*metric, self.mode))).collect();
         let rows = self.runs.iter().filter(|row| !row.readings.is_empty()).map(|row| {
             std::iter::once(row.name.as_str().into()).chain(metrics.iter().map(|metric| row.cell(*metric))).collect()
         });
@@ -197,19 +212,22 @@ impl SideBySide {
     fn figure(&self, metric: Metric) -> Option<Block> {
         let bar = |row: &Row| {
             let reading = row.read(metric)?;
-            let (value, label) = (Some(reading.value), show(metric, reading));
+            let (value, label) = (Some(reading.value), show(metric, reading, row.mode));
             let colour = usize::from(!metric.higher_is_better());
             Some(Bar { name: row.label(), value, label, colour, open_ended: reading.at_least })
         };
         let drawn: Vec<_> = self.runs.iter().filter_map(bar).collect();
-        (drawn.len() > 1).then(|| bars(metric_name(metric), &drawn))
+        // Sessions and rates have no common scale.
+        let is_mixed = self.mode != Mode::Idle && self.runs.iter().any(|row| row.mode == Mode::Idle);
+        let has_scale = !is_mixed || metric == Metric::P95Ms;
+        (drawn.len() > 1 && has_scale).then(|| bars(metric_name(metric, self.mode), &drawn))
     }
 
     /// A row for each distinct value, so that the table stays narrow however many runs there are.
     fn unlike_table(&self) -> Block {
         let mut rows = Vec::new();
-        for Unlike { condition, values } in &self.unlike {
-            for (index, value) in values.iter().enumerate().filter(|(index, value)| !values[..*index].contains(value)) {
+        for unlike @ Unlike { condition, values } in &self.unlike {
+            for (index, value) in unlike.distinct().enumerate() {
                 let having = self.runs.iter().zip(values).filter(|(_, other)| *other == value);
                 let having: Vec<_> = having.map(|(row, _)| row.name.as_str()).collect();
                 let value = if value.is_empty() { "not recorded" } else { value };

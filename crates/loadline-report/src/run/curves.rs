@@ -1,7 +1,7 @@
 //! A run's latency drawn against the offered rate, and against the percentile.
 
 use loadline_core::{
-    record::{Latency, Phase, PhaseKind, Profile, Report},
+    record::{Latency, Mode, Phase, PhaseKind, Profile, Report},
     rules::LatencyLimit,
     tally::{Tally, Timing},
     units::{Percentile, show_duration, show_millis, to_millis},
@@ -59,7 +59,8 @@ pub(super) fn against_rate(report: &Report) -> Vec<Block> {
     };
     let y = Axis::fitting(values.into_iter().chain(limit.as_ref().map(|limit| limit.at)), show_millis);
     let mut chart = Chart::new("Each stage", x, y);
-    (chart.tall, chart.x_title) = (true, "Offered rate".to_owned());
+    let offered = if report.mode == Mode::Idle { "Sessions offered" } else { "Offered rate" };
+    (chart.tall, chart.x_title) = (true, offered.to_owned());
     chart.limits.extend(limit);
     for (name, stroke, pick) in DRAWN {
         let line = points(pick).map(|(x, y, _)| (x, y)).collect();

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use loadline_core::{
-    record::{Mode, Report, Sample},
+    record::{Report, Sample},
     resources::{Role, Usage},
     units::{Rate, show_bytes, show_count, show_millis, show_number, show_percent},
 };
@@ -16,7 +16,7 @@ use crate::{
         thinning::{Buckets, Trace},
     },
     samples::{component_names, metric_names},
-    wording::{name_of, rates_of},
+    wording::{name_of, rates_of, throughput_name},
 };
 
 /// With these two, a page stays under 2 MB however long the run was and however much it watched.
@@ -133,8 +133,7 @@ impl<'a> Timeline<'a> {
             ("offered", Stroke::Guide, self.trace(|sample| sample.target_rate.map(Rate::get))),
             ("achieved", Stroke::Colour(0), self.trace(|sample| Some(sample.achieved_rate))),
         ];
-        let title = if self.report.mode == Mode::Idle { "Open sessions" } else { "Throughput" };
-        self.linear(title, &lines, None, rates_of(self.report))
+        self.linear(throughput_name(self.report.mode), &lines, None, rates_of(self.report))
     }
 
     fn latency(&self) -> Option<Chart> {

@@ -2,7 +2,7 @@ use std::{fs, path::Path};
 
 use loadline_core::{
     compare::DEFAULT_TOLERANCE,
-    record::{Profile, Report},
+    record::{Mode, Profile, Report},
     schedule::Arrivals,
 };
 use loadline_report::{
@@ -68,4 +68,19 @@ fn labels_stay_text() {
     assert_inert(&html::render(&document));
     assert_inert_markdown(&markdown::render(&document));
     assert!(!terminal::render(&document).contains('\u{1b}'));
+}
+
+#[test]
+fn idle_sessions_are_never_worded_as_rates() {
+    let idle = [700.0, 690.0, 560.0, 552.0].map(|safe| Report { mode: Mode::Idle, ..sized("held", safe) });
+    let gate = Gate::of(&runs(&idle[..2]), &runs(&idle[2..]), DEFAULT_TOLERANCE);
+    for (document, part) in
+        [(gate.document(), "556 sessions"), (SideBySide::of(&runs(&idle)).document(), "700 sessions")]
+    {
+        let text = markdown::render(&document).replace("results/report.json", "");
+        assert!(text.contains(part) && text.contains("Memory per session") && !text.contains("/s"), "{text}");
+    }
+    let mixed = SideBySide::of(&runs(&[idle[0].clone(), sized("busy", 300.0)])).document();
+    let page = html::render(&mixed);
+    assert!(page.contains("700 sessions") && page.contains("300/s") && !page.contains("<b>Safe capacity</b>"));
 }

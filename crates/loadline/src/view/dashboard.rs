@@ -5,12 +5,9 @@ use std::{
     time::Duration,
 };
 
-use loadline_core::{
-    resources::Usage,
-    tally::Requests,
-    units::{show_bytes, show_count, show_number, show_percent},
-};
+use loadline_core::{record::Mode, resources::StageUsage, tally::Requests, units::show_count};
 use loadline_engine::Event;
+use loadline_report::wording;
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
@@ -19,7 +16,7 @@ use ratatui::{
     widgets::{Block, BorderType, LineGauge, Paragraph, Row, Sparkline, Table},
 };
 
-use super::lines::{achieved, offered, p95};
+use super::lines::{mode_of, offered, p95};
 
 /// Wider than any sparkline.
 const HISTORY: usize = 300;
@@ -29,14 +26,14 @@ pub struct Dashboard {
     /// The header, then a line for each finished stage and each notice.
     log: Vec<(String, Color)>,
     stage: String,
-    is_idle: bool,
+    mode: Mode,
     planned: Duration,
     elapsed: Duration,
     requests: Requests,
     in_flight: u64,
     /// Throughput and p95 in milliseconds, newest last.
     history: VecDeque<(f64, Option<f64>)>,
-    components: BTreeMap<String, Usage>,
+    components: BTreeMap<String, StageUsage>,
 }
 
 impl Dashboard {
@@ -51,14 +48,16 @@ impl Dashboard {
                 log(if report.phases.last().is_some_and(|phase| phase.stable) { Color::Reset } else { Color::Yellow })
             }
             Event::StageBegan { name, stage } => {
-                self.is_idle = stage.load.sessions().is_some();
-                self.stage = format!("{name} at {}", offered(stage.load.level(), self.is_idle));
+                self.mode = mode_of(stage);
+                self.stage = format!("{name} at {}", offered(stage.load.level(), self.mode));
                 (self.planned, self.elapsed, self.requests) = (stage.duration, Duration::ZERO, Requests::default());
             }
             Event::Tick { elapsed, requests, in_flight } => {
                 (self.elapsed, self.requests, self.in_flight) = (elapsed, requests, in_flight)
             }
-            Event::Observed(components) => self.components.extend(components.clone()),
+            Event::Observed(components) => {
+                self.components.extend(components.iter().map(|(name, usage)| (name.clone(), usage.into())))
+            }
             Event::Sampled(sample) => {
                 self.history.push_back((sample.achieved_rate, sample.latency.p95_ms));
                 self.history.drain(..self.history.len().saturating_sub(HISTORY));
@@ -94,12 +93,16 @@ impl Dashboard {
 
         let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).areas(charts);
         let latest = self.history.back();
-        let throughput = latest.map(|(rate, _)| achieved(*rate, self.is_idle) + " ").unwrap_or_default();
+        let throughput = latest.map(|(rate, _)| wording::rates_in(self.mode)(*rate) + " ").unwrap_or_default();
         let latency = latest.map(|(_, millis)| p95(*millis) + " ").unwrap_or_default();
-        self.sparkline(frame, left, format!(" Throughput {throughput}"), Color::Cyan, |(rate, _)| Some(rate));
-        self.sparkline(frame, right, format!(" Latency p95 {latency}"), Color::Magenta, |(_, millis)| millis);
+        let name = wording::throughput_name(self.mode);
+        self.sparkline(frame, left, format!(" {name}: {throughput}"), Color::Cyan, |(rate, _)| Some(rate));
+        self.sparkline(frame, right, format!(" Latency p95: {latency}"), Color::Magenta, |(_, millis)| millis);
 
-        let rows = self.components.iter().map(|(name, usage)| Row::new([name.clone(), cpu(usage), memory(usage)]));
+        let rows = self.components.iter().map(|(name, usage)| {
+            let cells = [Some(name.clone()), wording::cpu(usage), wording::memory(usage)];
+            Row::new(cells.map(|cell| cell.unwrap_or_else(|| "unknown".to_owned())))
+        });
         let table = Table::new(rows, [Constraint::Length(24), Constraint::Length(30), Constraint::Fill(1)]);
         frame.render_widget(table.header(Row::new(["Component", "CPU", "Memory"]).dim()), components);
 
@@ -123,26 +126,11 @@ impl Dashboard {
     }
 }
 
-fn cpu(usage: &Usage) -> String {
-    let Some(used) = usage.cpu_used_cores else { return "unknown".to_owned() };
-    match usage.cpu_quota_cores.or(usage.cpu_available_cores) {
-        Some(cores) => format!("{used:.2} of {} cores ({:.0}%)", show_number(cores), 100.0 * used / cores),
-        None => format!("{used:.2} cores"),
-    }
-}
-
-fn memory(usage: &Usage) -> String {
-    let Some(used) = usage.working_set_bytes.map(|bytes| show_bytes(bytes as f64)) else { return "unknown".to_owned() };
-    match usage.memory_limit_bytes.zip(usage.memory_utilization()) {
-        Some((limit, share)) => format!("{used} of {} ({})", show_bytes(limit as f64), show_percent(share)),
-        None => used,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use loadline_core::{
         record::{PhaseKind, Sample},
+        resources::Usage,
         schedule::Load,
         stage::{Judging, Stage},
         units::Rate,
@@ -151,11 +139,14 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn it_shows_the_stage_the_sparklines_and_each_component() {
-        let stage =
-            Stage::new(PhaseKind::Stage, Load::Open(Rate::clamped(400.0)), Duration::from_secs(10), Judging::Totals);
-        let usage = Usage { cpu_used_cores: Some(0.5), cpu_quota_cores: Some(2.0), ..Usage::default() };
+    fn screen(load: Load) -> String {
+        let stage = Stage::new(PhaseKind::Stage, load, Duration::from_secs(10), Judging::Totals);
+        let usage = Usage {
+            cpu_used_cores: Some(0.5),
+            cpu_quota_cores: Some(2.0),
+            cpu_utilization: Some(0.25),
+            ..Usage::default()
+        };
         let mut dashboard = Dashboard::default();
         for event in [
             Event::StageBegan { name: "confirm", stage: &stage },
@@ -167,11 +158,23 @@ mod tests {
         }
         let mut terminal = Terminal::new(TestBackend::new(80, 20)).unwrap();
         terminal.draw(|frame| dashboard.draw(frame)).unwrap();
-        let screen = terminal.backend().to_string();
+        terminal.backend().to_string()
+    }
+
+    #[test]
+    fn it_shows_the_stage_the_sparklines_and_each_component() {
+        let screen = screen(Load::Open(Rate::clamped(400.0)));
         for part in
-            ["confirm at 400/s  4 of 10 s", "7 in flight", "Throughput 399/s", "█", "0.50 of 2 cores (25%)", "unknown"]
+            ["confirm at 400/s  4 of 10 s", "7 in flight", "Throughput: 399/s", "█", "0.5 of 2 cores (25%)", "unknown"]
         {
             assert!(screen.contains(part), "{part} in\n{screen}");
         }
+    }
+
+    #[test]
+    fn idle_sessions_are_counts() {
+        let screen = screen(Load::Idle { sessions: 400 });
+        assert!(screen.contains("confirm at 400 sessions") && screen.contains("Open sessions: 399"), "{screen}");
+        assert!(!screen.contains("/s") && !screen.contains("Throughput"), "{screen}");
     }
 }

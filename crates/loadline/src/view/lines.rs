@@ -1,10 +1,12 @@
 //! Events as plain lines. Like the reports, they hold aggregates and no request inputs.
 
 use loadline_core::{
-    record::{Phase, Report, Sample},
-    units::{Rate, show_count, show_millis, show_number},
+    record::{Mode, Phase, Report, Sample},
+    stage::Stage,
+    units::{Rate, counted, show_count, show_millis},
 };
 use loadline_engine::Event;
+use loadline_report::wording::rates_in;
 
 use crate::output::printable;
 
@@ -16,7 +18,7 @@ pub struct Lines {
     planned_seconds: f64,
     seconds: f64,
     shown_at: f64,
-    is_idle: bool,
+    mode: Mode,
 }
 
 impl Lines {
@@ -24,8 +26,7 @@ impl Lines {
         match event {
             Event::Started(report) => Some(header(report)),
             Event::StageBegan { stage, .. } => {
-                let is_idle = stage.load.sessions().is_some();
-                *self = Self { planned_seconds: stage.duration.as_secs_f64(), is_idle, ..Self::default() };
+                *self = Self { planned_seconds: stage.duration.as_secs_f64(), mode: mode_of(stage), ..Self::default() };
                 None
             }
             Event::Sampled(sample) => {
@@ -34,10 +35,10 @@ impl Lines {
                 let period = PERIOD_SECONDS.max(self.planned_seconds / 120.0);
                 (self.seconds - self.shown_at > period - 0.5 && self.seconds < self.planned_seconds - 0.5).then(|| {
                     self.shown_at = self.seconds;
-                    progress(sample, self.seconds, self.planned_seconds, self.is_idle)
+                    progress(sample, self.seconds, self.planned_seconds, self.mode)
                 })
             }
-            Event::StageEnded(report) => report.phases.last().map(|phase| verdict(phase, self.is_idle)),
+            Event::StageEnded(report) => report.phases.last().map(|phase| verdict(phase, self.mode)),
             Event::Notice(notice) => Some(format!("! {}", printable(notice))),
             Event::Tick { .. } | Event::Observed(_) | Event::Midway(_) => None,
         }
@@ -46,7 +47,7 @@ impl Lines {
 
 fn header(report: &Report) -> String {
     let settings = &report.settings;
-    let threads = format!("{} load thread{}", settings.threads, if settings.threads == 1 { "" } else { "s" });
+    let threads = counted(settings.threads.into(), "load thread");
     let observed: Vec<_> = settings.observers.keys().map(String::as_str).collect();
     printable(&format!(
         "{} {} at {} (no proxy), {threads}, observing {}",
@@ -57,23 +58,23 @@ fn header(report: &Report) -> String {
     ))
 }
 
-pub fn offered(rate: Option<Rate>, is_idle: bool) -> String {
-    rate.map_or("max".to_owned(), |rate| format!("{rate}{}", if is_idle { " sessions" } else { "/s" }))
+pub fn mode_of(stage: &Stage) -> Mode {
+    if stage.load.sessions().is_some() { Mode::Idle } else { Mode::Open }
 }
 
-pub fn achieved(rate: f64, is_idle: bool) -> String {
-    if is_idle { format!("{} sessions", show_count(rate as u64)) } else { format!("{}/s", show_number(rate)) }
+pub fn offered(rate: Option<Rate>, mode: Mode) -> String {
+    rate.map_or("max".to_owned(), |rate| rates_in(mode)(rate.get()))
 }
 
 pub fn p95(millis: Option<f64>) -> String {
     millis.map_or("none".to_owned(), show_millis)
 }
 
-fn progress(sample: &Sample, seconds: f64, planned: f64, is_idle: bool) -> String {
+fn progress(sample: &Sample, seconds: f64, planned: f64, mode: Mode) -> String {
     format!(
         "  {seconds:.0} of {planned:.0} s: {} {}, p95 {}, {} failed, {} missed, {} in flight",
-        achieved(sample.achieved_rate, is_idle),
-        if is_idle { "held" } else { "succeeded" },
+        rates_in(mode)(sample.achieved_rate),
+        if mode == Mode::Idle { "held" } else { "succeeded" },
         p95(sample.latency.p95_ms),
         show_count(sample.errors),
         show_count(sample.missed_requests),
@@ -81,7 +82,7 @@ fn progress(sample: &Sample, seconds: f64, planned: f64, is_idle: bool) -> Strin
     )
 }
 
-fn verdict(phase: &Phase, is_idle: bool) -> String {
+fn verdict(phase: &Phase, mode: Mode) -> String {
     let verdict = match &phase.reason {
         _ if !phase.kind.is_measured() => String::new(),
         None => "stable".to_owned(),
@@ -91,7 +92,7 @@ fn verdict(phase: &Phase, is_idle: bool) -> String {
     let line = format!(
         "{:<8} {:>9} for {:>4.1} s  p95 {:<8}  {verdict}",
         phase.name,
-        offered(phase.target_rate, is_idle),
+        offered(phase.target_rate, mode),
         phase.window_seconds,
         p95(phase.latency.p95_ms),
     );

@@ -41,10 +41,10 @@ static RUN: LazyLock<(Value, String)> = LazyLock::new(|| {
     (report, fs::read_to_string(place.path().join("ci/run.xml")).expect("the JUnit file"))
 });
 
-/// Saves the real run as `name`, with its p95 replaced.
+/// Saves the real run as another, called `name`, with its p95 replaced.
 fn save(place: &TempDir, name: &str, p95_ms: f64) -> String {
     let mut report = RUN.0.clone();
-    report["latency"]["p95_ms"] = p95_ms.into();
+    (report["run_id"], report["latency"]["p95_ms"]) = (name.into(), p95_ms.into());
     fs::create_dir_all(place.path().join(name)).expect("a directory");
     fs::write(place.path().join(name).join("report.json"), report.to_string()).expect("a file");
     report.to_string()
@@ -76,6 +76,16 @@ fn a_saved_run_is_rendered_and_judged_again_and_never_changed() {
 }
 
 #[test]
+fn a_directory_of_runs_stands_for_its_newest() {
+    let place = TempDir::new().unwrap();
+    for name in ["out/20270102-090000", "out/20270101-230000"] {
+        save(&place, name, 25.0);
+    }
+    let (code, text) = loadline(place.path(), "report out");
+    assert!(code == 0 && text.contains("Report: out/20270102-090000"), "{code}: {text}");
+}
+
+#[test]
 fn a_loose_report_gains_only_a_page() {
     let place = TempDir::new().unwrap();
     fs::write(place.path().join("friday.json"), RUN.0.to_string()).unwrap();
@@ -93,12 +103,15 @@ fn a_comparison_exits_with_its_verdict() {
         }
     }
     fs::write(place.path().join("cut.json"), &RUN.0.to_string()[..300]).unwrap();
+    fs::copy(place.path().join("main/1/report.json"), place.path().join("copy.json")).unwrap();
     for (words, expected, part) in [
         ("--baseline main --candidate same", 0, "No regression"),
         ("--baseline main --candidate slow --markdown --output out", 4, "**Regression: p95 +29.9%**"),
         ("--baseline main --candidate slow --tolerance 50% --json", 0, "\"outcome\": \"no_regression\""),
         ("--baseline main/0 --candidate slow/0/report.json", 5, "no significance"),
         ("--baseline main main/1 --candidate slow", 2, "given twice"),
+        ("--baseline main copy.json --candidate slow", 2, "as main/1/report.json and copy.json"),
+        ("--baseline main --candidate same copy.json", 0, "1 run, which can hide a change"),
         ("--baseline main", 2, "--candidate"),
         ("main/0 slow/0", 0, "2 runs side by side"),
         ("main/0 cut.json", 2, "cut.json: it is empty or cut off"),
