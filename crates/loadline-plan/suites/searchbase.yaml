@@ -20,7 +20,7 @@ switches:
   checkout:
     by: env.LOADTEST_WORKER_CONTEXT
     cases: {"": "{{ env.LOADTEST_CHECKOUT | default('') }}"}
-    otherwise: "{{ env.LOADTEST_CHECKOUT }}"
+    otherwise: "{{ env.LOADTEST_CHECKOUT }}" # the Searchbase checkout that holds LOADTEST_WORKER_CONTEXT
   worker_context:
     by: env.LOADTEST_WORKER_BACKEND
     cases:
