@@ -46,7 +46,9 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
         Ending::Unfinished => invalid.push("run interrupted: it was still going when this report was saved".to_owned()),
     }
     invalid.extend(report.incidents.iter().map(ToString::to_string));
-    invalid.extend(unstable.as_ref().filter(|_| !capped).and_then(explain));
+    // A loss is among the incidents.
+    let is_said = capped || generator_limit == Some(GeneratorLimit::Lost);
+    invalid.extend(unstable.as_ref().filter(|_| !is_said).and_then(explain));
     invalid.extend(finding.inconclusive.clone());
     invalid.extend(stable.as_ref().filter(|_| ending == Ending::Finished).and_then(|phase| unwatched(report, phase)));
     let missed_faults = report.faults.iter().filter(|fault| !fault.landed);

@@ -12,7 +12,7 @@ mod watch;
 
 pub use again::{Unjudgeable, judge_again};
 pub use baseline::Baseline;
-pub use blame::explain;
+pub use blame::{Part, explain};
 pub use breaches::traffic_breaches;
 pub use sampler::Sampler;
 pub use watch::Watch;

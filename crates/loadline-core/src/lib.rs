@@ -1,5 +1,6 @@
 //! Everything that Loadline decides, as functions of values. No I/O, no clocks, no async.
 
+pub mod clock;
 pub mod compare;
 pub mod conclude;
 pub mod delivery;
@@ -7,6 +8,7 @@ pub mod drift;
 pub mod histogram;
 pub mod judge;
 pub mod matrix;
+pub mod merge;
 pub mod record;
 pub mod resources;
 pub mod rules;
@@ -17,3 +19,4 @@ pub mod tally;
 pub mod tracker;
 mod trend;
 pub mod units;
+pub mod wire;

@@ -12,7 +12,7 @@ use crate::{
     resources::{Incident, StageUsage, Usage},
     rules::{Breach, GeneratorLimit, Rules, Signal},
     schedule::Arrivals,
-    tally::{self, OperationTally, Requests, Tally},
+    tally::{self, OperationTally, Requests, Tally, Timing},
     units::{Percentile, Rate, millis, to_millis},
 };
 
@@ -240,6 +240,34 @@ pub struct GeneratorRecord {
     pub lateness_max_ms: Option<f64>,
     pub descriptor_limit: Option<u64>,
     pub cpu_seconds: Option<f64>,
+    /// Whether it ran on the target's machine; absent if that could not be told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub co_located: Option<bool>,
+    /// The most that its start of a stage can have been out by. Absent for the controller's own threads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_uncertainty_ms: Option<f64>,
+}
+
+impl GeneratorRecord {
+    /// With the figures of its `tally`.
+    pub fn counting(self, tally: &Tally) -> Self {
+        let lateness = |percentile| tally.timing_at(Timing::Lateness, percentile).map(to_millis);
+        Self {
+            requests: tally.requests,
+            lateness_p50_ms: lateness(Percentile::P50),
+            lateness_p99_ms: lateness(Percentile::P99),
+            lateness_max_ms: lateness(Percentile::MAX),
+            ..self
+        }
+    }
+}
+
+/// One of several generators, which spoiled a stage.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Culprit {
+    pub name: String,
+    /// Its own, in that stage.
+    pub requests: Requests,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -274,7 +302,7 @@ pub struct Settings {
     /// How each MCP server was spoken to, as detected or pinned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mcp: Vec<McpRecord>,
-    /// Whether the generator ran on the target's machine.
+    /// Whether any generator ran on the target's machine.
     pub co_located: bool,
     /// Operations' weights in the mix.
     pub mix: BTreeMap<String, u32>,
@@ -283,6 +311,7 @@ pub struct Settings {
     pub params: Vec<OperationParams>,
     pub arrivals: Arrivals,
     pub seed: u64,
+    /// Over all generators.
     pub threads: u32,
     pub connections: Option<u32>,
     #[serde(rename = "timeout_ms", with = "millis")]
@@ -361,6 +390,9 @@ pub struct Phase {
     pub breaches: Vec<Breach>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generator_limit: Option<GeneratorLimit>,
+    /// The generators that `generator_limit` is about, the worst first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub culprits: Vec<Culprit>,
     pub requests: Requests,
     pub latency: Latency,
     pub components: BTreeMap<String, StageUsage>,

@@ -78,7 +78,7 @@ impl Usage {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incident {
     pub kind: IncidentKind,
-    /// The component, or the observer that failed.
+    /// The component, or the observer or generator that failed.
     pub subject: String,
     /// The cause in words, free of URLs' paths and secrets.
     pub detail: String,
@@ -92,6 +92,7 @@ pub enum IncidentKind {
     OomKill,
     CounterReset,
     ObserverFailed,
+    GeneratorLost,
 }
 
 /// What is new since the previous observation. A component with no fresh reading is absent, so a
@@ -205,6 +206,7 @@ impl std::fmt::Display for Incident {
             IncidentKind::OomKill => "was OOM-killed",
             IncidentKind::CounterReset => "had a counter reset",
             IncidentKind::ObserverFailed => "could not be observed",
+            IncidentKind::GeneratorLost => "was lost",
         };
         write!(f, "{} {what}: {}", self.subject, self.detail)
     }

@@ -206,6 +206,8 @@ pub enum GeneratorLimit {
     Lateness,
     /// Requests queued for a connection or stream while time on the wire stayed flat.
     Cap,
+    /// One of several generators stopped answering.
+    Lost,
 }
 
 #[cfg(test)]

@@ -73,7 +73,7 @@ pub fn slot_count(rate: Rate, duration: Duration) -> u64 {
     ceil_exact(rate.get() * duration.saturating_sub(Duration::from_nanos(1)).as_secs_f64())
 }
 
-/// One of several load threads. It takes every `of`-th slot, so the shares add up exactly.
+/// One of several generators or load threads. It takes every `of`-th slot, so the shares add up exactly.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     pub index: u64,
@@ -86,6 +86,27 @@ impl Shard {
     /// This shard's part of `total`.
     pub fn share(self, total: u64) -> u64 {
         (total + self.of - 1 - self.index) / self.of
+    }
+
+    /// The `inner` part of this one. Generators may each be divided among a different number of threads.
+    pub fn divided(self, inner: Self) -> Self {
+        Self { index: self.index + self.of * inner.index, of: self.of * inner.of }
+    }
+
+    /// The place in the mix of slot `number` of `count`, where this is a generator. Each round of slots is rotated at
+    /// random, since otherwise two generators with a mix of two operations would each run only one.
+    pub fn place(self, number: u64, count: u64) -> u64 {
+        let first = number - number % self.of;
+        if self.of == 1 || first + self.of > count {
+            return number;
+        }
+        first + (number + fastrand::Rng::with_seed(first).fork().u64(..self.of)) % self.of
+    }
+
+    /// The place of this shard's `step`-th operation in a closed loop. Shards go at their own speeds, so each takes
+    /// whole cycles of the mix.
+    pub fn closed_place(self, step: u64, cycle: u64) -> u64 {
+        (self.index + self.of * (step / cycle)) * cycle + step % cycle
     }
 }
 
@@ -103,6 +124,7 @@ pub struct Schedule {
     rate: Rate,
     duration: Duration,
     shard: Shard,
+    total: u64,
     taken: u64,
     left: u64,
     poisson: Option<Poisson>,
@@ -119,7 +141,13 @@ impl Schedule {
     pub fn new(rate: Rate, duration: Duration, arrivals: Arrivals, seed: u64, shard: Shard) -> Self {
         let random = fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..).wrapping_add(shard.index));
         let poisson = (arrivals == Arrivals::Poisson).then_some(Poisson { random, ahead: 1.0 });
-        Self { rate, duration, shard, taken: 0, left: shard.share(slot_count(rate, duration)), poisson }
+        let total = slot_count(rate, duration);
+        Self { rate, duration, shard, total, taken: 0, left: shard.share(total), poisson }
+    }
+
+    /// The slots of all shards.
+    pub fn total(&self) -> u64 {
+        self.total
     }
 
     /// Passes over the slots due before `time` without visiting them, and says how many there were.
@@ -185,6 +213,31 @@ mod tests {
                 assert_eq!(slots(rate, seconds, Arrivals::Poisson, shards).len(), count);
             }
         }
+    }
+
+    #[test]
+    fn generators_with_unlike_threads_take_every_place_once_and_each_sees_the_whole_mix() {
+        let (threads, count) = ([1, 4, 3, 2], 1003);
+        let mut places = Vec::new();
+        for (index, of) in (0..).zip(threads) {
+            let generator = Shard { index, of: 4 };
+            let schedule = |index| {
+                let shard = generator.divided(Shard { index, of });
+                Schedule::new(Rate::clamped(count as f64), Duration::from_secs(1), Arrivals::Even, 1, shard)
+            };
+            let own: Vec<_> = (0..of).flat_map(schedule).map(|slot| generator.place(slot.number, count)).collect();
+            assert_eq!(own.len() as u64, generator.share(count));
+            assert!((100..150).contains(&own.iter().filter(|place| *place % 2 == 0).count()));
+            places.extend(own);
+        }
+        places.sort();
+        assert_eq!(places, (0..count).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn in_a_closed_loop_each_shard_takes_whole_cycles_of_its_own() {
+        let places = |index| (0..5).map(|step| Shard { index, of: 2 }.closed_place(step, 2)).collect::<Vec<_>>();
+        assert_eq!((places(0), places(1)), (vec![0, 1, 4, 5, 8], vec![2, 3, 6, 7, 10]));
     }
 
     #[test]

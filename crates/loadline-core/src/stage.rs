@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     record::{Phase, PhaseKind},
     schedule::Load,
@@ -24,7 +26,7 @@ pub struct Stage {
 }
 
 /// A higher rate that a stage opens with. Its own rate follows with no gap, so the target must recover under load.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Burst {
     pub rate: Rate,
     pub duration: Duration,
@@ -43,6 +45,37 @@ pub enum Judging {
 impl Stage {
     pub fn new(kind: PhaseKind, load: Load, duration: Duration, judging: Judging) -> Self {
         Self { kind, load, duration, pause: Duration::ZERO, judging, burst: None, upset: None, echo: Duration::ZERO }
+    }
+}
+
+/// What a generator needs to know of a stage.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Cue {
+    pub load: Load,
+    pub duration: Duration,
+    pub burst: Option<Burst>,
+    /// Counts stages, so that each has its own random arrivals.
+    pub number: u64,
+    /// Places in the mix are numbered on from stage to stage, so that short stages together still follow it.
+    pub first_place: u64,
+}
+
+/// Numbers the stages of a run, and their places in the mix.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cues {
+    stages: u64,
+    reached: u64,
+}
+
+impl Cues {
+    pub fn next(&mut self, &Stage { load, duration, burst, .. }: &Stage) -> Cue {
+        self.stages += 1;
+        Cue { load, duration, burst, number: self.stages, first_place: self.reached }
+    }
+
+    /// Places before this one may have been used.
+    pub fn reach(&mut self, place: u64) {
+        self.reached = self.reached.max(place);
     }
 }
 

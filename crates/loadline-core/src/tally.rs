@@ -163,6 +163,17 @@ impl Tally {
         }
     }
 
+    /// Only what shows how the generator did: its counts, misses and lateness.
+    pub fn conduct(&self) -> Self {
+        let lateness = self.timings.get(&Timing::Lateness).map(|lateness| (Timing::Lateness, lateness.clone()));
+        Self {
+            requests: self.requests,
+            misses: self.misses.clone(),
+            timings: lateness.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn count(&self, counter: Counter) -> u64 {
         self.counters.get(&counter).copied().unwrap_or(0)
     }

@@ -18,6 +18,7 @@ const CLOSED_LOOP_WORKERS: u32 = 64;
 const COOLDOWN: Duration = Duration::from_secs(5);
 const INTERVAL: Duration = Duration::from_secs(1);
 const MIDPOINTS: u32 = 5;
+const LONGEST_SEARCH: Duration = Duration::from_secs(6 * 3600);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Course {
@@ -69,6 +70,14 @@ impl Course {
             Route::Fixed(stages) => stages.last().map(|(_, stage)| stage.duration),
             Route::Search(search::Settings { policy: Policy::Doubling { stage, .. }, .. }) => Some(*stage),
             Route::Search(_) => None,
+        }
+    }
+
+    /// How long its stages may take in all.
+    pub fn longest(&self) -> Duration {
+        match &self.route {
+            Route::Fixed(stages) => stages.iter().map(|(_, stage)| stage.duration).sum(),
+            Route::Search(_) => LONGEST_SEARCH.max(100 * self.stage_duration().unwrap_or_default()),
         }
     }
 

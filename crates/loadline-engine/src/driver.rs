@@ -7,14 +7,14 @@ use std::{
 
 use jiff::Timestamp;
 use loadline_core::{
-    judge::{Baseline, Sampler, Watch},
+    judge::{Baseline, Part, Sampler, Watch},
     record::{Phase, PhaseKind, Report},
     resources::{Incident, IncidentKind, Observation},
     search::{Finding, Search, Step},
     stage::{Judged, Stage},
     tally::Tally,
 };
-use loadline_load::{Failure, Generator, Progress};
+use loadline_load::{Failure, Progress};
 use loadline_observe::{Observers, own_cpu_time};
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -33,38 +33,27 @@ const DOWN: Duration = Duration::from_secs(5);
 /// A long stage has its samples saved this often.
 const CHECKPOINT: Duration = Duration::from_secs(60);
 
-/// What offers a stage's load. The methods are those of [`Generator`].
+/// What offers a stage's load. The methods are those of [`loadline_load::Generator`].
 pub trait Offer {
+    /// Returns the instant that due times count from.
     fn begin(&mut self, stage: &Stage) -> Instant;
     async fn next(&mut self) -> Progress;
     fn leave(&mut self);
     fn abandon(&mut self);
     fn shed(&mut self) {}
-}
 
-impl Offer for Generator {
-    fn begin(&mut self, stage: &Stage) -> Instant {
-        Self::begin(self, stage)
+    /// What each generator has done in this stage, where they are other processes.
+    fn parts(&self) -> &[Part] {
+        &[]
     }
 
-    async fn next(&mut self) -> Progress {
-        Self::next(self).await
-    }
-
-    fn leave(&mut self) {
-        Self::leave(self);
-    }
-
-    fn abandon(&mut self) {
-        Self::abandon(self);
-    }
-
-    fn shed(&mut self) {
-        Self::shed(self);
+    /// The generators lost since the previous call.
+    fn losses(&mut self) -> Vec<Incident> {
+        Vec::new()
     }
 }
 
-pub struct Driver<G = Generator> {
+pub struct Driver<G> {
     pub generator: G,
     pub observers: Observers,
     pub report: Report,
@@ -116,7 +105,7 @@ impl<G: Offer> Driver<G> {
         let interval = self.report.settings.interval;
         let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);
         let (mut interval_end, mut has_left, mut abandon_at) = (interval, false, None);
-        let mut saved_at = start;
+        let (mut saved_at, mut is_short_handed) = (start, false);
         loop {
             let progress = tokio::select! {
                 progress = self.generator.next() => Some(progress),
@@ -131,6 +120,9 @@ impl<G: Offer> Driver<G> {
                 }
             };
             if let Some(progress) = progress {
+                let losses = self.generator.losses();
+                is_short_handed |= !losses.is_empty();
+                self.note(losses, listener);
                 let elapsed = progress.tick.elapsed;
                 watch.tick(&progress.tick);
                 sampler.tick(&progress.tick);
@@ -162,7 +154,7 @@ impl<G: Offer> Driver<G> {
                 }
             }
             let is_down = !watch.has_answered() && start.elapsed() >= DOWN && never_connected(watch.total());
-            if !has_left && (self.interrupt.is_cancelled() || watch.should_leave() || is_down) {
+            if !has_left && (self.interrupt.is_cancelled() || watch.should_leave() || is_down || is_short_handed) {
                 has_left = true;
                 self.generator.leave();
                 watch.left_at(start.elapsed());
@@ -173,7 +165,7 @@ impl<G: Offer> Driver<G> {
             self.cpu += own_cpu_time().saturating_sub(cpu_before);
         }
         self.baseline = watch.baseline().cloned();
-        let mut judged = watch.finish(name, started_at);
+        let mut judged = watch.finish(name, started_at, self.generator.parts());
         if abandon_at.is_some() {
             (judged.phase.stable, judged.phase.reason) = (false, Some("interrupted".to_owned()));
         }
@@ -204,7 +196,7 @@ impl<G: Offer> Driver<G> {
     /// Has the observers' last word, unless the run is void already.
     pub async fn finish(&mut self, listener: Listener<'_>) {
         if !self.must_stop() {
-            if self.failure.as_ref().is_some_and(|failure| failure.name().contains("connection")) {
+            if self.failure.as_ref().is_some_and(Failure::is_of_connection) {
                 self.interrupt.run_until_cancelled(sleep(DEATH_NOTICE)).await;
             }
             let mut incidents = self.observers.finish().await;

@@ -38,6 +38,10 @@ pub struct Options {
     pub arrivals: Option<Arrivals>,
     pub seed: u64,
     pub threads: Option<u32>,
+    /// Without it, the load comes from this process.
+    pub remote: Option<crate::Remote>,
+    /// Where a plan's pods are.
+    pub cluster: loadline_observe::Cluster,
     /// The target's process, when it should not be looked for.
     pub pid: Option<u32>,
     pub instance_label: Option<String>,
@@ -74,4 +78,6 @@ pub enum OptionsError {
     ClosedLoop(&'static str),
     #[error("idle sessions are counted, so {0}")]
     Idle(&'static str),
+    #[error("this run cannot be divided among generators: {0}")]
+    Undividable(&'static str),
 }

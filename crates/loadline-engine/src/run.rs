@@ -1,6 +1,6 @@
 //! One run of one scenario, from its checks before any load to its concluded report.
 
-use std::{num::NonZero, ops::ControlFlow, sync::Arc, thread, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
@@ -9,17 +9,17 @@ use loadline_core::{
     record::{GeneratorRecord, Mode, OperationParams, Phase, Report, SCHEMA_VERSION, Settings},
     resources::Role,
     rules::Rules,
-    schedule::Load,
+    schedule::{Load, Shard},
     search::{Finding, Search},
     stage::Stage,
-    tally::{Tally, Timing},
-    units::{Percentile, to_millis},
+    tally::Tally,
+    units::to_millis,
+    wire::{Met, Workload},
 };
 use loadline_load::{
-    Failure, Generator, GeneratorSettings, McpError, Network, NetworkError, Reach, StartError, descriptor_limit,
-    detect_mcp,
+    Failure, GeneratorSettings, McpError, Network, NetworkError, Reach, StartError, descriptor_limit, detect_mcp,
 };
-use loadline_observe::{ObserveError, machine};
+use loadline_observe::{KubectlError, ObserveError, machine, this_host};
 use loadline_plan::{Operation, Plan, Scenario, authority};
 use loadline_stack::{Stack, StackError};
 use tokio_util::sync::CancellationToken;
@@ -28,7 +28,11 @@ use crate::{
     Event, Listener, Options, OptionsError,
     course::{Course, Route},
     driver::Driver,
-    faults, skipping, watching,
+    faults,
+    fleet::{Fleet, FleetError},
+    generators::{Generators, Own, vet},
+    skipping::{self, Runnable},
+    watching::{self, Watching},
 };
 
 /// No load has been sent when any of these is raised.
@@ -44,6 +48,10 @@ pub enum SetupError {
     Generator(#[from] StartError),
     #[error(transparent)]
     Stack(#[from] StackError),
+    #[error(transparent)]
+    Fleet(#[from] FleetError),
+    #[error("the plan does not compile there as it does here: {0}")]
+    Plan(String),
     #[error("the scenario was skipped: {0}")]
     Skipped(String),
     #[error(transparent)]
@@ -57,20 +65,24 @@ impl SetupError {
     pub fn is_configuration(&self) -> bool {
         match self {
             Self::Options(_) | Self::Network(_) => true,
-            Self::Observer(error) => !matches!(error, ObserveError::Failed { .. } | ObserveError::Io(_)),
+            Self::Observer(error) => !matches!(
+                error,
+                ObserveError::Failed { .. }
+                    | ObserveError::Io(_)
+                    | ObserveError::Kubectl(KubectlError::Missing(_) | KubectlError::Failed { .. })
+            ),
+            Self::Fleet(error) => error.is_configuration(),
             Self::Stack(error) => error.is_configuration(),
             Self::Mcp(error) => matches!(error, McpError::Unsuited(_)),
-            Self::Generator(_) | Self::Skipped(_) | Self::Interrupted => false,
+            Self::Generator(_) | Self::Plan(_) | Self::Skipped(_) | Self::Interrupted => false,
         }
     }
 }
 
 pub struct Run {
     course: Course,
-    network: Arc<Network>,
-    driver: Driver,
+    driver: Driver<Generators>,
     scenario: Scenario,
-    settings: GeneratorSettings,
     stack: Option<Stack>,
 }
 
@@ -87,8 +99,11 @@ impl Run {
     pub async fn check(plan: &Plan, scenario: &Scenario, options: &Options) -> Result<(), SetupError> {
         Course::plot(plan, scenario, options)?;
         let network = Network::new(plan.connections.clone(), Reach::Private);
-        for url in scenario.urls() {
-            network.vet(&url).await?;
+        let Some(remote) = &options.remote else { return Ok(vet(scenario, &network).await.map(drop)?) };
+        remote.check(plan, scenario)?;
+        // A name may mean something else where the generators are, or be known only there.
+        for url in scenario.urls().iter().filter(|url| url.domain().is_none()) {
+            network.vet(url).await?;
         }
         Ok(())
     }
@@ -101,41 +116,51 @@ impl Run {
         options: &Options,
         interrupt: CancellationToken,
     ) -> Result<Self, SetupError> {
+        Self::check(plan, scenario, options).await?;
         let mut course = Course::plot(plan, scenario, options)?;
         let network = Arc::new(Network::new(plan.connections.clone(), Reach::Private));
-        let mut origins = Vec::new();
-        for url in scenario.urls() {
-            origins.push(network.vet(&url).await?);
-        }
-
         let mut stack = None;
         if let Some(declared) = plan.stack.as_ref().filter(|stack| stack.is_managed()) {
             stack = Some(Stack::up(declared, options.claim.clone()).await?);
         }
-        let (scenario, mut notes) = skipping::runnable(plan, scenario, &network).await.map_err(SetupError::Skipped)?;
+        let Runnable { scenario, reasons, mut notes } =
+            skipping::runnable(plan, scenario, &network).await.map_err(SetupError::Skipped)?;
         notes.extend(stack.iter().flat_map(Stack::notes).cloned());
         let scenario = &scenario;
-        detect(scenario, &network, plan.timeout, &interrupt).await?;
+        let arrivals = options.arrivals.or(scenario.pacing_for(options.profile).arrivals).unwrap_or_default();
+        let (seed, part, here) = (options.seed, Shard::WHOLE, this_host());
+        let (mut generator, origins) = match &options.remote {
+            None => {
+                let origins = vet(scenario, &network).await?;
+                detect(scenario, &network, plan.timeout, &interrupt).await?;
+                let threads = options.threads.unwrap_or(here.cores);
+                let settings = GeneratorSettings { threads, timeout: plan.timeout, arrivals, seed, part };
+                (Generators::Own(Own::start(scenario.clone(), network.clone(), settings).await?), origins)
+            }
+            Some(remote) => {
+                let workload = Workload { scenario: scenario.name.clone(), skipped: reasons, arrivals, seed };
+                let longest = course.longest() * (1 + scenario.variants.len() as u32);
+                let mut fleet = Fleet::start(remote, plan, longest, options.threads, workload).await?;
+                let origins = fleet.prepare(None).await?;
+                (Generators::Fleet(fleet.into()), origins)
+            }
+        };
         let started: Vec<_> = network.mcp_servers().iter().filter_map(|server| server.pid()).collect();
-        let (mut observers, unobserved) =
-            watching::start(plan, stack.as_ref(), &origins, &started, options.pid).await?;
+        let Watching { mut observers, notes: unobserved, machines } =
+            watching::start(plan, stack.as_ref(), &origins, &started, options).await?;
         if let Route::Search(settings) = &mut course.route {
             settings.observer_period = observers.slowest_period();
         }
-        let cores = thread::available_parallelism().map_or(1, NonZero::get) as u32;
-        let settings = GeneratorSettings {
-            threads: options.threads.unwrap_or(cores),
-            timeout: plan.timeout,
-            arrivals: options.arrivals.or(scenario.pacing_for(options.profile).arrivals).unwrap_or_default(),
-            seed: options.seed,
+        let co_located = match &mut generator {
+            Generators::Own(_) => Some(machines.contains(&here.machine)),
+            Generators::Fleet(fleet) => fleet.locate(&machines, &origins).await,
         };
-        let generator = Generator::start(Arc::new(scenario.clone()), network.clone(), &settings).await?;
-
-        let co_located = plan.observing.co_located
-            || stack.is_some()
-            || !started.is_empty()
-            || origins.iter().any(|addresses| watching::is_local(addresses));
-        let mut report = blank_report(plan, scenario, options, &course, co_located);
+        if co_located.is_none() {
+            let note =
+                "Whether a generator shared a node with the target is not known. Observe the target's `pods` to tell.";
+            notes.push(note.to_owned());
+        }
+        let mut report = blank_report(plan, scenario, options, &course, co_located == Some(true));
         report.notes = [notes, unobserved].concat();
         if let Some(stack) = stack.as_ref().map(Stack::plan) {
             report.stand_ins =
@@ -154,7 +179,7 @@ impl Run {
                 "A run labelled co-located is never comparable. Name its machine with --instance-label.".to_owned(),
             );
         }
-        report.settings.arrivals = settings.arrivals;
+        report.settings.arrivals = arrivals;
         report.settings.threads = generator.threads();
         report.settings.observers = observers.describe();
         let first = observers.observe().await;
@@ -177,7 +202,7 @@ impl Run {
             has_warned: false,
             faulted: scenario.faults.iter().map(|fault| fault.service.clone()).collect(),
         };
-        Ok(Self { course, network, driver, scenario: scenario.clone(), settings, stack })
+        Ok(Self { course, driver, scenario: scenario.clone(), stack })
     }
 
     /// The report so far. Before the run it has the settings, the name and the start time.
@@ -207,7 +232,7 @@ impl Run {
     }
 
     /// In a sweep, a measured stage is run once for each variant.
-    async fn fixed(&mut self, stages: &[(String, Stage)], listener: Listener<'_>) -> Result<(), StartError> {
+    async fn fixed(&mut self, stages: &[(String, Stage)], listener: Listener<'_>) -> Result<(), SetupError> {
         for (name, stage) in stages {
             if self.scenario.variants.is_empty() || !stage.kind.is_measured() {
                 self.fixed_stage(name, stage, listener).await;
@@ -215,9 +240,7 @@ impl Run {
             }
             for variant in self.scenario.variants.clone() {
                 if !self.driver.must_stop() {
-                    let scenario = Arc::new(self.scenario.with_variant(&variant));
-                    let generator = Generator::start(scenario, self.network.clone(), &self.settings).await?;
-                    std::mem::replace(&mut self.driver.generator, generator).stop().await;
+                    self.driver.generator.switch(&self.scenario, &variant).await?;
                     self.fixed_stage(&variant.name, stage, listener).await;
                 }
             }
@@ -256,27 +279,28 @@ impl Run {
     }
 
     fn conclude(&mut self, finding: &Finding, ending: Ending) {
-        let Driver { report, baseline, cpu, .. } = &mut self.driver;
+        let Driver { report, baseline, cpu, generator, .. } = &mut self.driver;
         report.finished_at = Timestamp::now();
         report.baseline_p95_ms = baseline.as_ref().map(|baseline| to_millis(baseline.p95()));
-        report.settings.addresses = self.network.addresses().iter().map(ToString::to_string).collect();
-        report.settings.protocols = self.network.protocols().into_iter().map(str::to_owned).collect();
-        report.settings.mcp =
-            self.network.mcp_servers().iter().map(|server| server.record(report.settings.threads)).collect();
+        let Met { addresses, protocols, mcp } = generator.met();
+        report.settings.addresses = addresses.iter().map(ToString::to_string).collect();
+        (report.settings.protocols, report.settings.mcp) = (protocols, mcp);
         conclude(report, finding, ending);
-
-        let total: Tally = report.measured_phases().map(Phase::total).collect::<Vec<_>>().iter().sum();
-        let lateness = |percentile| total.timing_at(Timing::Lateness, percentile).map(to_millis);
-        report.generators = vec![GeneratorRecord {
-            name: "local".to_owned(),
-            threads: report.settings.threads,
-            requests: report.requests,
-            lateness_p50_ms: lateness(Percentile::P50),
-            lateness_p99_ms: lateness(Percentile::P99),
-            lateness_max_ms: lateness(Percentile::MAX),
-            descriptor_limit: Some(descriptor_limit()),
-            cpu_seconds: Some(cpu.as_secs_f64()),
-        }];
+        report.generators = match generator {
+            Generators::Fleet(fleet) => fleet.records(),
+            Generators::Own(_) => {
+                let total: Tally = report.measured_phases().map(Phase::total).collect::<Vec<_>>().iter().sum();
+                let record = GeneratorRecord {
+                    name: "local".to_owned(),
+                    threads: report.settings.threads,
+                    descriptor_limit: Some(descriptor_limit()),
+                    cpu_seconds: Some(cpu.as_secs_f64()),
+                    co_located: Some(report.settings.co_located),
+                    ..GeneratorRecord::default()
+                };
+                vec![GeneratorRecord { requests: report.requests, ..record.counting(&total) }]
+            }
+        };
     }
 }
 

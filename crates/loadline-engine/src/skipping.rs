@@ -5,13 +5,16 @@ use std::sync::Arc;
 use loadline_load::{Network, probe};
 use loadline_plan::{Plan, Scenario};
 
-/// What is left of the scenario and a note on what is not, or the reason if nothing is left.
-pub async fn runnable(
-    plan: &Plan,
-    scenario: &Scenario,
-    network: &Arc<Network>,
-) -> Result<(Scenario, Vec<String>), String> {
-    let (mut scenario, mut notes) = (scenario.clone(), Vec::new());
+pub struct Runnable {
+    pub scenario: Scenario,
+    /// For which operations were left out, and a note on each.
+    pub reasons: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// What is left of the scenario, or the reason if nothing is.
+pub async fn runnable(plan: &Plan, scenario: &Scenario, network: &Arc<Network>) -> Result<Runnable, String> {
+    let (mut scenario, mut reasons, mut notes) = (scenario.clone(), Vec::new(), Vec::new());
     let mut skips: Vec<_> = scenario.all_operations().filter_map(|operation| operation.skip.clone()).collect();
     // Only what was started here, or is known to be a stand-in, is expected to answer a condition.
     if !plan.stack.as_ref().is_some_and(|stack| stack.is_managed()) && plan.reporting.stand_ins.is_empty() {
@@ -25,7 +28,8 @@ pub async fn runnable(
             let (rest, names) = scenario.without(&skip.reason).ok_or(skip.reason.clone())?;
             notes.push(format!("Skipped {}, so this run sizes nothing: {}.", names.join(", "), skip.reason));
             scenario = rest;
+            reasons.push(skip.reason);
         }
     }
-    Ok((scenario, notes))
+    Ok(Runnable { scenario, reasons, notes })
 }

@@ -4,22 +4,35 @@ use std::{net::SocketAddr, time::Duration};
 
 use loadline_core::resources::Role;
 use loadline_load::Network;
-use loadline_observe::{Containers, Engine, ObserveError, Observers, Service, Source, find_listener};
+use loadline_observe::{
+    Cluster, Containers, Engine, ObserveError, Observers, Service, Source, find_listener, this_host,
+};
 use loadline_plan::{Plan, observing::Place};
-use loadline_stack::Stack;
+use loadline_stack::{Stack, generators::On};
+
+use crate::Options;
 
 /// Programs that hold a container's published port.
 const PORT_FORWARDERS: [&str; 5] = ["docker", "rootless", "slirp", "pasta", "podman"];
 
-/// Starts the observers. The notes say why a local target is not among them. `started` are stdio servers.
+pub struct Watching {
+    pub observers: Observers,
+    /// Why a local target is not among them.
+    pub notes: Vec<String>,
+    /// The machines that a target is known to run on.
+    pub machines: Vec<String>,
+}
+
+/// Starts the observers. `started` are stdio servers.
 pub async fn start(
     plan: &Plan,
     stack: Option<&Stack>,
     origins: &[Vec<SocketAddr>],
     started: &[u32],
-    pid: Option<u32>,
-) -> Result<(Observers, Vec<String>), ObserveError> {
-    let mut sources = named(plan, stack)?;
+    options: &Options,
+) -> Result<Watching, ObserveError> {
+    let (pid, cluster) = (options.pid, &options.cluster);
+    let mut sources = named(plan, stack, cluster)?;
     sources.extend(pid.map(|pid| Source::Process { component: "target".to_owned(), role: Role::Target, pid }));
     let local: Vec<_> = origins.iter().filter(|addresses| is_local(addresses)).collect();
     let mut notes = Vec::new();
@@ -35,18 +48,32 @@ pub async fn start(
             match behind(addresses).await {
                 Ok(place) if found.contains(&place) => {}
                 Ok(place) => {
-                    sources.extend(source(name, Role::Target, &place));
+                    sources.extend(source(name, Role::Target, &place, cluster));
                     found.push(place);
                 }
                 Err(error) => notes.push(format!("The target's CPU and memory were not observed: {error}.")),
             }
         }
     }
-    let is_here = plan.observing.co_located || pid.is_some() || stack.is_some() || local.len() + started.len() > 0;
+    let is_seen_here = |source: &Source| {
+        matches!(source, Source::Process { role: Role::Target, .. } | Source::Cgroup { role: Role::Target, .. })
+    };
+    // Another generator's private address may be one of this machine's too, in a network of its own.
+    let is_ours = |address: &SocketAddr| {
+        Network::is_loopback(*address) || (options.remote.is_none() && Network::is_own(*address))
+    };
+    let is_here = plan.observing.co_located
+        || stack.is_some()
+        || sources.iter().any(is_seen_here)
+        || !started.is_empty()
+        || origins.iter().flatten().any(is_ours);
     if plan.observing.node_exporter.is_none() && is_here {
         sources.push(Source::Host);
     }
-    sources.push(Source::Process { component: "generator".to_owned(), role: Role::Generator, pid: std::process::id() });
+    // Its children count with it, so with local generators it is still all of them.
+    let is_generator = options.remote.as_ref().is_none_or(|remote| remote.placement.on == On::Local);
+    let component = if is_generator { "generator" } else { "controller" }.to_owned();
+    sources.push(Source::Process { component, role: Role::Generator, pid: std::process::id() });
 
     let mut observers = Observers::start_with(sources, &plan.connections).await?;
     // A container's limits are read from the container, and those of services started elsewhere are not known.
@@ -60,14 +87,15 @@ pub async fn start(
         }
         observers.set_limits(&component.name, component.limits);
     }
-    Ok((observers, notes))
+    let machines = observers.target_machines().iter().cloned().chain(is_here.then(|| this_host().machine)).collect();
+    Ok(Watching { observers, notes, machines })
 }
 
 /// The sources that the plan asks for.
-fn named(plan: &Plan, stack: Option<&Stack>) -> Result<Vec<Source>, ObserveError> {
+fn named(plan: &Plan, stack: Option<&Stack>, cluster: &Cluster) -> Result<Vec<Source>, ObserveError> {
     let observing = &plan.observing;
     let mut sources: Vec<_> =
-        observing.components.iter().filter_map(|it| source(it.name.clone(), it.role, &it.place)).collect();
+        observing.components.iter().filter_map(|it| source(it.name.clone(), it.role, &it.place, cluster)).collect();
     if let Some(stack) = stack {
         sources.extend(stack.sources());
     } else {
@@ -102,11 +130,12 @@ fn named(plan: &Plan, stack: Option<&Stack>) -> Result<Vec<Source>, ObserveError
     Ok(sources)
 }
 
-fn source(component: String, role: Role, place: &Place) -> Option<Source> {
+fn source(component: String, role: Role, place: &Place, cluster: &Cluster) -> Option<Source> {
     match place.clone() {
         Place::Process(pid) => Some(Source::Process { component, role, pid }),
         Place::Cgroup(path) => Some(Source::Cgroup { component, role, path }),
         Place::Container(name) => Some(Source::Docker { component, role, containers: Containers::One(name) }),
+        Place::Pods(pods) => Some(Source::Kubernetes { component, role, pods, cluster: cluster.clone() }),
         Place::Elsewhere => None,
     }
 }
@@ -130,6 +159,6 @@ async fn behind(addresses: &[SocketAddr]) -> Result<Place, ObserveError> {
     }
 }
 
-pub fn is_local(addresses: &[SocketAddr]) -> bool {
-    !addresses.is_empty() && addresses.iter().copied().all(Network::is_this_machine)
+fn is_local(addresses: &[SocketAddr]) -> bool {
+    !addresses.is_empty() && addresses.iter().copied().all(Network::is_loopback)
 }

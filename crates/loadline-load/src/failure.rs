@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use loadline_core::tally::Miss;
+use loadline_core::{tally::Miss, wire::Complaint};
 
 use crate::AuthError;
 
@@ -19,6 +19,8 @@ pub enum Failure {
         class: &'static str,
         detail: Option<String>,
     },
+    /// On another generator.
+    Relayed(Box<Complaint>),
 }
 
 impl Failure {
@@ -48,7 +50,13 @@ impl Failure {
             Self::Timeout => "timeout".into(),
             Self::Status(status) => format!("http_{status}").into(),
             Self::Other { class, .. } => (*class).into(),
+            Self::Relayed(complaint) => complaint.class.clone().into(),
         }
+    }
+
+    /// Whether it is what the death of the target would look like.
+    pub fn is_of_connection(&self) -> bool {
+        ["connection_refused", "connection_reset", "connection_closed", "stale_connection"].contains(&&*self.name())
     }
 }
 
@@ -58,6 +66,7 @@ impl fmt::Display for Failure {
             Self::Missed(Miss::Descriptors) => f.write_str("this process is out of file descriptors"),
             Self::Missed(Miss::Ports) => f.write_str("this machine is out of local ports"),
             Self::Auth(error) => error.fmt(f),
+            Self::Relayed(complaint) => f.write_str(&complaint.text),
             Self::Other { class, detail: Some(detail) } => write!(f, "{class}: {detail}"),
             _ => f.write_str(&self.name()),
         }

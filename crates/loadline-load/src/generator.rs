@@ -6,7 +6,6 @@ mod timer;
 mod worker;
 
 use std::{
-    collections::VecDeque,
     io,
     sync::Arc,
     thread,
@@ -15,20 +14,19 @@ use std::{
 
 pub(crate) use ledger::{Ledger, Outcome};
 use loadline_core::{
+    merge::{Handover, Merger},
     schedule::{Arrivals, Load, Shard},
-    stage::Stage,
-    tally::{Tick, merge_operations},
+    stage::Cue,
+    tally::Tick,
 };
 use loadline_plan::Scenario;
 use tokio::sync::mpsc;
-use worker::{Command, Handover, Orders, Worker};
+use worker::{Command, Orders, Worker};
 
 use crate::{AuthError, Failure, McpError, Network};
 
 /// Threads hand over their tallies this often.
 const TICK: Duration = Duration::from_millis(100);
-/// Time for every thread to hear of a stage before its first slot is due.
-const LEAD: Duration = Duration::from_millis(3);
 /// Spreading less than this over more threads would only leave each one's connections to go cold.
 const LEAST_RATE_PER_THREAD: f64 = 100.0;
 
@@ -38,6 +36,8 @@ pub struct GeneratorSettings {
     pub timeout: Duration,
     pub arrivals: Arrivals,
     pub seed: u64,
+    /// This generator's share of the load, where there are several.
+    pub part: Shard,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -59,25 +59,25 @@ pub struct Progress {
     pub is_last: bool,
 }
 
+impl From<Handover<Failure>> for Progress {
+    fn from(Handover { tick, failure, is_last, .. }: Handover<Failure>) -> Self {
+        Self { tick, failure, is_last }
+    }
+}
+
 pub struct Generator {
     lanes: Vec<Lane>,
-    handovers: mpsc::UnboundedReceiver<Handover>,
+    handovers: mpsc::UnboundedReceiver<(usize, Handover<Failure>)>,
+    merger: Merger<Failure>,
+    part: Shard,
     /// Each thread holds its part of the connection cap, so all must take part for the whole cap to be used.
     divides_cap: bool,
-    stages: u64,
-    /// Slots are numbered on from stage to stage, so that short stages together still follow the mix.
-    slots: u64,
 }
 
 /// One load thread, as the controller sees it.
 struct Lane {
     commands: mpsc::UnboundedSender<Command>,
     thread: thread::JoinHandle<()>,
-    pending: VecDeque<Handover>,
-    /// The number of the latest tick received; `None` once its part of the stage is over.
-    heard: Option<u64>,
-    in_flight: u64,
-    standing: u64,
 }
 
 impl Generator {
@@ -88,10 +88,11 @@ impl Generator {
         settings: &GeneratorSettings,
     ) -> Result<Self, StartError> {
         crate::descriptors::grow_table();
-        let of = u64::from(threads_under_cap(settings.threads, network.settings.cap));
+        let (part, cap) = (settings.part, network.settings.cap);
+        let of = u64::from(threads_under_cap(settings.threads, cap.map(|cap| part.share(cap.into()) as u32)));
         let (sender, handovers) = mpsc::unbounded_channel();
         let mut generator =
-            Self { lanes: Vec::new(), handovers, divides_cap: network.settings.cap.is_some(), stages: 0, slots: 0 };
+            Self { lanes: Vec::new(), handovers, merger: Merger::new(0), part, divides_cap: cap.is_some() };
         for index in 0..of {
             let (commands, inbox) = mpsc::unbounded_channel();
             let (ready, started) = tokio::sync::oneshot::channel();
@@ -104,14 +105,7 @@ impl Generator {
             };
             let thread = thread::Builder::new().name(format!("load-{index}")).spawn(|| worker.run(inbox, ready))?;
             started.await.map_err(io::Error::other)??;
-            generator.lanes.push(Lane {
-                commands,
-                thread,
-                pending: VecDeque::new(),
-                heard: None,
-                in_flight: 0,
-                standing: 0,
-            });
+            generator.lanes.push(Lane { commands, thread });
         }
         Ok(generator)
     }
@@ -120,51 +114,33 @@ impl Generator {
         self.lanes.len() as u32
     }
 
-    /// Begins a stage, and returns the instant that its due times count from.
-    pub fn begin(&mut self, &Stage { load, duration, burst, .. }: &Stage) -> Instant {
-        let wanted = match load {
-            Load::Open(rate) if !self.divides_cap && burst.is_none() => {
-                (rate.get() / LEAST_RATE_PER_THREAD).ceil() as u64
+    /// Begins this generator's part of a stage, whose due times count from `start`.
+    pub fn begin(&mut self, cue: Cue, start: Instant) {
+        let wanted = match cue.load {
+            Load::Open(rate) if !self.divides_cap && cue.burst.is_none() => {
+                (rate.get() / self.part.of as f64 / LEAST_RATE_PER_THREAD).ceil() as u64
             }
             Load::Open(_) | Load::Idle { .. } => u64::MAX,
-            Load::Closed { workers } => workers.into(),
+            Load::Closed { workers } => self.part.share(workers.into()),
         };
         let of = wanted.clamp(1, self.lanes.len() as u64);
-        let start = Instant::now() + LEAD;
-        self.stages += 1;
-        for (lane, index) in self.lanes.iter_mut().zip(0..of) {
-            let shard = Shard { index, of };
-            lane.heard = Some(0);
-            lane.tell(Command::Begin(Orders {
-                load,
-                duration,
-                burst,
-                start,
-                shard,
-                stage: self.stages,
-                first_slot: self.slots,
-            }));
+        self.merger = Merger::new(of as usize);
+        for (lane, index) in self.lanes.iter().zip(0..of) {
+            lane.tell(Command::Begin(Orders { cue, start, shard: self.part.divided(Shard { index, of }) }));
         }
-        start
     }
 
     /// The next tick of the stage, once every thread has handed it over. Safe to cancel.
-    pub async fn next(&mut self) -> Progress {
+    pub async fn next(&mut self) -> Handover<Failure> {
         loop {
-            if let Some(progress) = self.merge() {
-                self.slots +=
-                    progress.tick.operations.iter().map(|operation| operation.tally.requests.scheduled).sum::<u64>();
-                return progress;
+            if let Some(merged) = self.merger.pop() {
+                return merged;
             }
-            let handover = match tokio::time::timeout(10 * TICK, self.handovers.recv()).await {
-                Ok(Some(handover)) => handover,
+            match tokio::time::timeout(10 * TICK, self.handovers.recv()).await {
+                Ok(Some((thread, handover))) => self.merger.push(thread, handover),
                 // A dead thread's slots would go uncounted, and a wrong number is worse than none.
-                _ if self.lanes.iter().any(|lane| lane.thread.is_finished()) => panic!("a load thread has died"),
-                _ => continue,
-            };
-            let lane = &mut self.lanes[handover.thread];
-            lane.heard = (!handover.is_last).then_some(handover.number);
-            lane.pending.push_back(handover);
+                _ => assert!(!self.lanes.iter().any(|lane| lane.thread.is_finished()), "a load thread has died"),
+            }
         }
     }
 
@@ -187,32 +163,6 @@ impl Generator {
     /// Closes every connection and waits for the threads to end.
     pub async fn stop(self) {
         let _ = tokio::task::spawn_blocking(|| drop(self)).await;
-    }
-
-    fn merge(&mut self) -> Option<Progress> {
-        let everyone = self.lanes.iter().filter_map(|lane| lane.heard).min();
-        let mut merged: Option<Progress> = None;
-        for lane in &mut self.lanes {
-            let mut standing = lane.in_flight;
-            while let Some(handover) =
-                lane.pending.pop_front_if(|next| everyone.is_none_or(|number| next.number <= number))
-            {
-                let Progress { tick, failure, .. } = merged.get_or_insert(Progress {
-                    tick: Tick::default(),
-                    failure: None,
-                    is_last: everyone.is_none(),
-                });
-                tick.elapsed = tick.elapsed.max(handover.tick.elapsed);
-                merge_operations(&mut tick.operations, &handover.tick.operations);
-                *failure = failure.take().or(handover.failure);
-                (lane.in_flight, standing) = (handover.tick.in_flight, standing.min(handover.tick.standing));
-            }
-            lane.standing = standing;
-        }
-        let tick = &mut merged.as_mut()?.tick;
-        tick.in_flight = self.lanes.iter().map(|lane| lane.in_flight).sum();
-        tick.standing = self.lanes.iter().map(|lane| lane.standing).sum();
-        merged
     }
 }
 

@@ -5,7 +5,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     io,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{SocketAddr, ToSocketAddrs, UdpSocket},
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, Instant},
 };
@@ -152,8 +152,13 @@ impl Network {
         self.mcp.detected()
     }
 
-    pub fn is_this_machine(address: SocketAddr) -> bool {
+    pub fn is_loopback(address: SocketAddr) -> bool {
         is_this_machine(address.ip())
+    }
+
+    /// Whether it belongs to any interface of this machine. Nothing is sent.
+    pub fn is_own(address: SocketAddr) -> bool {
+        Self::is_loopback(address) || UdpSocket::bind((address.ip(), 0)).is_ok()
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {

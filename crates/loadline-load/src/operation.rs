@@ -81,9 +81,17 @@ impl Performer {
         Ok(())
     }
 
-    pub async fn perform(&self, operation: usize, due: Instant, trace: &Trace, audience: Audience<'_>) -> Outcome {
+    /// `turn` picks the rows of data files. Without one, the operation takes its next.
+    pub async fn perform(
+        &self,
+        operation: usize,
+        turn: Option<u64>,
+        due: Instant,
+        trace: &Trace,
+        audience: Audience<'_>,
+    ) -> Outcome {
         let operation = &self.scenario.operations[operation];
-        let values = match operation.begin(self.seed) {
+        let values = match turn.map_or_else(|| operation.begin(self.seed), |turn| operation.begin_at(turn, self.seed)) {
             Ok(values) => values,
             Err(error) => return Outcome::of(operation, Err(error.into()), Duration::ZERO),
         };

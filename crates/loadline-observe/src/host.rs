@@ -1,8 +1,8 @@
 //! This machine: its size, its load, and Loadline's own share of it.
 
-use std::{process::Command, thread, time::Duration};
+use std::{fs, process::Command, thread, time::Duration};
 
-use loadline_core::tracker::Reading;
+use loadline_core::{tracker::Reading, wire::Host};
 use procfs_core::{ExplicitSystemInfo, FromRead, FromReadSI, KernelStats, Meminfo};
 use rustix::{
     param::{clock_ticks_per_second, page_size},
@@ -21,6 +21,18 @@ pub fn machine() -> Machine {
     let cpus = kernel_stats().map(|stats| stats.cpu_time.len());
     let cpus = cpus.unwrap_or_else(|_| thread::available_parallelism().map_or(1, usize::from));
     Machine { cpus: cpus as u32, memory_bytes: memory_bytes().unwrap_or(0) }
+}
+
+/// Where this process runs.
+pub fn this_host() -> Host {
+    let name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+    Host {
+        machine: fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .map_or_else(|_| name(), |id| id.trim().to_owned()),
+        network: fs::read_link("/proc/self/ns/net").unwrap_or_default().display().to_string(),
+        cores: thread::available_parallelism().map_or(1, usize::from) as u32,
+        descriptor_limit: loadline_load::descriptor_limit(),
+    }
 }
 
 fn memory_bytes() -> Option<u64> {

@@ -7,6 +7,7 @@ mod database;
 mod docker;
 mod host;
 mod keyed;
+mod kubectl;
 mod listener;
 mod local;
 mod observers;
@@ -17,7 +18,8 @@ mod source;
 
 pub use database::{Database, DatabaseError};
 pub use docker::{Containers, Engine};
-pub use host::{Machine, machine, own_cpu_time};
+pub use host::{Machine, machine, own_cpu_time, this_host};
+pub use kubectl::{Cluster, Kubectl, KubectlError, Pod};
 pub use listener::{Listener, find_listener};
 pub use loadline_core::tracker::{Combine, Limits, MetricKind, Reading};
 pub use observers::Observers;

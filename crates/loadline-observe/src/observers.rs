@@ -136,6 +136,11 @@ impl Observers {
         self.kinds.clone()
     }
 
+    /// The machines that remote sources say a target runs on, as [`this_host`](crate::this_host) would name them.
+    pub fn target_machines(&self) -> &[String] {
+        &self.polled.machines
+    }
+
     /// Names the observers that are silent now, and why.
     pub fn health(&self) -> Option<String> {
         self.tracker.health()

@@ -21,7 +21,7 @@ use url::Url;
 use crate::{
     ObserveError, Source, docker,
     observers::Attempt,
-    prometheus::{Scraper, cadvisor, collector, metric, node},
+    prometheus::{Scraper, cadvisor, collector, kubelet, metric, node},
 };
 
 const POLL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,6 +42,7 @@ pub(crate) struct About {
 
 pub(crate) struct Poller {
     about: About,
+    machines: Vec<String>,
     run: Box<dyn FnOnce(mpsc::Sender<Attempt>) -> LocalBoxFuture<'static, ()>>,
 }
 
@@ -59,7 +60,12 @@ impl Poller {
                 slot.send(Attempt { observer: observer.clone(), at: Instant::now(), result });
             }
         };
-        Self { about, run: Box::new(|attempts| Box::pin(run(attempts))) }
+        Self { about, machines: Vec::new(), run: Box::new(|attempts| Box::pin(run(attempts))) }
+    }
+
+    /// For a source that knows the boot ids of the machines that a target runs on.
+    pub fn on(self, machines: Vec<String>) -> Self {
+        Self { machines, ..self }
     }
 }
 
@@ -67,7 +73,11 @@ fn urls(source: &Source) -> Vec<&Url> {
     match source {
         Source::Cadvisor { url, collector, .. } => [url].into_iter().chain(collector).collect(),
         Source::Collector { url, .. } | Source::NodeExporter { url, .. } | Source::Metric { url, .. } => vec![url],
-        Source::Process { .. } | Source::Host | Source::Cgroup { .. } | Source::Docker { .. } => Vec::new(),
+        Source::Process { .. }
+        | Source::Host
+        | Source::Cgroup { .. }
+        | Source::Docker { .. }
+        | Source::Kubernetes { .. } => Vec::new(),
     }
 }
 
@@ -78,6 +88,9 @@ async fn open(source: Source, scraper: &Rc<Scraper>) -> Result<Vec<Poller>, Obse
         }
         Source::Collector { url, services } => Ok(collector::open(scraper, &url, services, None).await),
         Source::Docker { component, role, containers } => Ok(vec![docker::open(component, role, containers).await?]),
+        Source::Kubernetes { component, role, pods, cluster } => {
+            Ok(vec![kubelet::open(component, role, pods, cluster).await?])
+        }
         Source::NodeExporter { component, url } => Ok(vec![node::open(scraper, component, url)]),
         Source::Metric { name, url, selector, kind, combine } => {
             Ok(vec![metric::open(scraper, url, metric::Query { name, selector, kind, combine })])
@@ -90,6 +103,7 @@ async fn open(source: Source, scraper: &Rc<Scraper>) -> Result<Vec<Poller>, Obse
 #[derive(Debug)]
 pub(crate) struct Polled {
     pub observers: Vec<About>,
+    pub machines: Vec<String>,
     pub attempts: mpsc::Receiver<Attempt>,
 }
 
@@ -97,7 +111,7 @@ impl Polled {
     pub async fn spawn(sources: Vec<Source>, connections: &Connections) -> Result<Self, ObserveError> {
         let (sender, attempts) = mpsc::channel(BACKLOG);
         if sources.is_empty() {
-            return Ok(Self { observers: Vec::new(), attempts });
+            return Ok(Self { observers: Vec::new(), machines: Vec::new(), attempts });
         }
         let connections = connections.clone();
         let (opened, opening) = oneshot::channel();
@@ -110,14 +124,15 @@ impl Polled {
             }),
             Err(error) => drop(opened.send(Err(error.into()))),
         })?;
-        Ok(Self { observers: opening.await.map_err(std::io::Error::other)??, attempts })
+        let (observers, machines) = opening.await.map_err(std::io::Error::other)??;
+        Ok(Self { observers, machines, attempts })
     }
 }
 
 async fn poll_all(
     sources: Vec<Source>,
     connections: Connections,
-    opened: oneshot::Sender<Result<Vec<About>, ObserveError>>,
+    opened: oneshot::Sender<Result<(Vec<About>, Vec<String>), ObserveError>>,
     attempts: &mpsc::Sender<Attempt>,
 ) {
     let scraper = Rc::new(Scraper::new(connections));
@@ -129,9 +144,10 @@ async fn poll_all(
     };
     match open_all.await {
         Ok(pollers) => {
+            let machines = pollers.iter().flatten().flat_map(|poller| poller.machines.clone()).collect();
             let (about, runs): (_, Vec<_>) =
                 pollers.into_iter().flatten().map(|poller| (poller.about, poller.run)).unzip();
-            if opened.send(Ok(about)).is_ok() {
+            if opened.send(Ok((about, machines))).is_ok() {
                 join_all(runs.into_iter().map(|run| run(attempts.clone()))).await;
             }
         }

@@ -3,6 +3,7 @@
 pub(crate) mod cadvisor;
 pub(crate) mod collector;
 mod container;
+pub(crate) mod kubelet;
 pub(crate) mod metric;
 pub(crate) mod node;
 mod page;

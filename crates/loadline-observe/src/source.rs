@@ -7,9 +7,10 @@ use loadline_core::{
     tracker::{Combine, MetricKind},
 };
 use loadline_load::NetworkError;
+use loadline_plan::observing::Pods;
 use url::Url;
 
-use crate::{Containers, Selector};
+use crate::{Cluster, Containers, KubectlError, Selector};
 
 #[derive(Debug, Clone)]
 pub enum Source {
@@ -25,6 +26,8 @@ pub enum Source {
     Cadvisor { url: Url, project: String, services: Vec<Service>, collector: Option<Url> },
     /// The URL is that of `/docker-metrics`, without a service.
     Collector { url: Url, services: Vec<Service> },
+    /// Containers other than a pod's main one become the components `COMPONENT/CONTAINER`.
+    Kubernetes { component: String, role: Role, pods: Pods, cluster: Cluster },
     /// Another machine, with the role of a host.
     NodeExporter { component: String, url: Url },
     /// Gives the value under `name` in [`Observation::metrics`](loadline_core::resources::Observation::metrics).
@@ -61,7 +64,7 @@ pub enum ObserveError {
     #[error("`{}` is not a cgroup; give its directory under /sys/fs/cgroup or its name in /proc/PID/cgroup", path.display())]
     NoSuchCgroup { path: PathBuf },
     #[error(
-        "nothing observes `{component}`; give it a `pid`, `cgroup` or `container`, or the plan a `cadvisor` or `collector`"
+        "nothing observes `{component}`; give it a `pid`, `cgroup`, `container` or `pods`, or the plan a `cadvisor` or `collector`"
     )]
     Unobserved { component: String },
     #[error("the `series` of the metric `{name}`: {cause}")]
@@ -73,6 +76,8 @@ pub enum ObserveError {
     /// Nothing was sent to any exporter.
     #[error("cannot use an observer's URL: {0}")]
     Network(#[from] NetworkError),
+    #[error("cannot observe the pods: {0}")]
+    Kubectl(#[from] KubectlError),
     #[error("cannot start observing: {0}")]
     Io(#[from] io::Error),
 }

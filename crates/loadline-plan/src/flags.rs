@@ -264,7 +264,8 @@ fn parse_header(text: &str) -> Result<(HeaderName, Option<HeaderValue>), String>
 /// What follows an `@`: a file, or `-` for standard input.
 fn read_source(source: &str) -> Result<Vec<u8>, String> {
     match source {
-        "-" => input::read_stream(std::io::stdin(), 0, "standard input", BODY_LIMIT_MIB),
+        "-" => input::read_standard_input(BODY_LIMIT_MIB),
         path => input::read(Path::new(path), BODY_LIMIT_MIB),
     }
+    .map(Vec::from)
 }

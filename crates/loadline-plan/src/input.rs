@@ -1,15 +1,31 @@
 //! Reads the files that flags and plans name, each up to a stated size.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+
+use crate::inputs::consult;
 
 /// The largest request body, certificate or header file.
 pub const BODY_LIMIT_MIB: u64 = 256;
 
-pub fn read(path: &Path, limit_mib: u64) -> Result<Vec<u8>, String> {
+pub fn read(path: &Path, limit_mib: u64) -> Result<Bytes, String> {
     let unreadable = |error| format!("cannot read `{}`: {error}", path.display());
-    let file = File::open(path).map_err(unreadable)?;
-    let size = file.metadata().map_err(unreadable)?.len();
-    read_stream(file, size, &format!("`{}`", path.display()), limit_mib)
+    consult("file", path, || {
+        let file = File::open(path).map_err(unreadable)?;
+        let size = file.metadata().map_err(unreadable)?.len();
+        read_stream(file, size, &format!("`{}`", path.display()), limit_mib).map(Bytes::from)
+    })
+}
+
+pub fn read_standard_input(limit_mib: u64) -> Result<Bytes, String> {
+    consult("standard input", (), || read_stream(io::stdin(), 0, "standard input", limit_mib).map(Bytes::from))
 }
 
 /// `size` is what the source claims to hold. A pipe claims nothing, so the limit is also kept while reading.
@@ -27,7 +43,7 @@ pub fn read_stream(source: impl Read, size: u64, name: &str, limit_mib: u64) -> 
 pub fn read_pem(path: &Path) -> Result<Vec<u8>, String> {
     let pem = read(path, BODY_LIMIT_MIB)?;
     match memchr::memmem::find(&pem, b"-----BEGIN ") {
-        Some(_) => Ok(pem),
+        Some(_) => Ok(pem.into()),
         None => Err(format!("`{}` is not PEM; convert it, for example with `openssl x509`", path.display())),
     }
 }
@@ -38,4 +54,13 @@ pub fn read_text(path: &Path, limit_mib: u64) -> Result<String, String> {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
         _ => Err(format!("`{}` is not UTF-8 text; save it as UTF-8", path.display())),
     }
+}
+
+/// The paths in a directory.
+pub fn list(directory: &Path) -> Result<Vec<PathBuf>, String> {
+    let read =
+        || -> io::Result<Vec<_>> { fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().into_vec())).collect() };
+    let names = consult("directory", directory, || Ok(read().map_err(|error| error.to_string())?.join(&0).into()))?;
+    let names = names.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+    Ok(names.map(|name| directory.join(OsStr::from_bytes(name))).collect())
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mix {
     weights: Vec<u32>,
-    cycle: Arc<[u32]>,
+    /// For each place, its operation and how often that has come before it.
+    cycle: Arc<[(u32, u32)]>,
 }
 
 impl Mix {
@@ -13,7 +14,7 @@ impl Mix {
     pub const MAX_TOTAL: u64 = 1_000_000;
 
     pub fn single() -> Self {
-        Self { weights: vec![1], cycle: Arc::new([0]) }
+        Self { weights: vec![1], cycle: Arc::new([(0, 0)]) }
     }
 
     /// `None` unless the weights add up to between 1 and [`Self::MAX_TOTAL`].
@@ -23,19 +24,29 @@ impl Mix {
             return None;
         }
         // An operation of weight w takes its turns at the midpoints of w equal parts of the cycle.
-        let mut turns: Vec<(f64, u32)> = (0..)
+        let mut turns: Vec<(f64, (u32, u32))> = (0..)
             .zip(&weights)
             .flat_map(|(index, &weight)| {
-                (0..weight).map(move |turn| ((f64::from(turn) + 0.5) / f64::from(weight), index))
+                (0..weight).map(move |turn| ((f64::from(turn) + 0.5) / f64::from(weight), (index, turn)))
             })
             .collect();
         turns.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Some(Self { weights, cycle: turns.into_iter().map(|(_, index)| index).collect() })
+        Some(Self { weights, cycle: turns.into_iter().map(|(_, place)| place).collect() })
     }
 
-    /// The index of the operation that runs in `slot`.
-    pub fn pick(&self, slot: u64) -> usize {
-        self.cycle[(slot % self.cycle.len() as u64) as usize] as usize
+    /// The index of the operation that runs at `place`.
+    pub fn pick(&self, place: u64) -> usize {
+        self.cycle[(place % self.cycle_length()) as usize].0 as usize
+    }
+
+    /// How often the operation at `place` has come before it.
+    pub fn turn(&self, place: u64) -> u64 {
+        let (operation, turn) = self.cycle[(place % self.cycle_length()) as usize];
+        place / self.cycle_length() * u64::from(self.weights[operation as usize]) + u64::from(turn)
+    }
+
+    pub fn cycle_length(&self) -> u64 {
+        self.cycle.len() as u64
     }
 
     pub fn weights(&self) -> &[u32] {
@@ -46,6 +57,15 @@ impl Mix {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_operations_turns_count_up_without_a_gap() {
+        let (mix, mut counts) = (Mix::new(vec![5, 0, 2, 1]).unwrap(), [0; 4]);
+        for place in 0..30 {
+            assert_eq!(mix.turn(place), counts[mix.pick(place)]);
+            counts[mix.pick(place)] += 1;
+        }
+    }
 
     #[test]
     fn every_window_of_one_cycle_holds_the_exact_weights() {

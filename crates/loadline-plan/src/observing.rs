@@ -1,6 +1,6 @@
 //! The `observe` section: where readings come from, beyond the stack and the process behind a loopback URL.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
 use loadline_core::{
     resources::Role,
@@ -30,6 +30,15 @@ pub struct Observing {
     pub metrics: Vec<Metric>,
 }
 
+impl Observing {
+    pub fn target_pods(&self) -> Vec<Pods> {
+        let targets = self.components.iter().filter(|component| component.role == Role::Target);
+        targets
+            .filter_map(|target| if let Place::Pods(pods) = &target.place { Some(pods.clone()) } else { None })
+            .collect()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Component {
     pub name: String,
@@ -43,8 +52,42 @@ pub enum Place {
     Process(u32),
     Cgroup(PathBuf),
     Container(String),
+    Pods(Pods),
     /// Whatever else has this name: a service that cAdvisor or the collector reports, or `target`.
     Elsewhere,
+}
+
+/// Kubernetes pods.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pods {
+    pub labels: Labels,
+    pub namespace: Option<String>,
+    /// By default all of them.
+    pub container: Option<String>,
+}
+
+/// Written as `app=shop,tier=web`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Labels(pub BTreeMap<String, String>);
+
+impl FromStr for Labels {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        let label = |term: &str| {
+            let (key, value) = term.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+            (!key.is_empty() && is_plain(key) && is_plain(value)).then(|| (key.to_owned(), value.to_owned()))
+        };
+        let labels = text.split(',').map(label).collect::<Option<_>>();
+        labels.map(Self).ok_or_else(|| format!("`{text}` is not a list of labels, such as app=shop,tier=web"))
+    }
+}
+
+impl fmt::Display for Labels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -75,7 +118,7 @@ pub struct ObserveSpec {
     metrics: Map<MetricSpec>,
 }
 
-/// Give at most one of `pid`, `cgroup` and `container`. With none, the name is a Compose service or `target`.
+/// Give at most one of `pid`, `cgroup`, `container` and `pods`. With none, the name is a Compose service or `target`.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 struct ComponentSpec {
@@ -83,8 +126,12 @@ struct ComponentSpec {
     pid: Option<Text>,
     /// A cgroup's name or directory.
     cgroup: Option<Text>,
-    /// A Docker container's name or id.
+    /// A Docker container's name or id. Beside `pods`, the one container of each pod to observe.
     container: Option<Text>,
+    /// Kubernetes pods by their labels, such as `app=shop,tier=web`.
+    pods: Option<Text>,
+    /// The namespace of `pods`. By default that of --namespace, or of the context.
+    namespace: Option<Text>,
     role: RoleSpec,
     /// A CPU limit in cores to judge it against.
     cpus: Option<Text>,
@@ -122,16 +169,22 @@ impl ObserveSpec {
 
     pub fn compile(&self, scope: &Scope) -> Result<Observing, Fault> {
         let component = |(name, spec): (&At<String>, &At<ComponentSpec>)| {
-            let ComponentSpec { pid, cgroup, container, role, cpus, memory } = &spec.value;
+            let ComponentSpec { pid, cgroup, container, pods, namespace, role, cpus, memory } = &spec.value;
+            let (container, namespace) = (scope.setting(container, str::parse)?, scope.setting(namespace, str::parse)?);
+            let contained = match scope.setting(pods, str::parse)? {
+                Some(labels) => Some(Place::Pods(Pods { labels, namespace, container })),
+                None if namespace.is_some() => return Err(name.fault("a `namespace` needs `pods`")),
+                None => container.map(Place::Container),
+            };
             let places = [
                 scope.setting(pid, str::parse)?.map(Place::Process),
                 scope.setting(cgroup, str::parse)?.map(Place::Cgroup),
-                scope.setting(container, str::parse)?.map(Place::Container),
+                contained,
             ];
             let mut places = places.into_iter().flatten();
             let place = places.next().unwrap_or(Place::Elsewhere);
             if places.next().is_some() {
-                return Err(name.fault("give only one of `pid`, `cgroup` and `container`"));
+                return Err(name.fault("give only one of `pid`, `cgroup`, `container` and `pods`"));
             }
             Ok(Component {
                 name: name.value.clone(),

@@ -131,9 +131,17 @@ impl Operation {
 
     /// `give` sets the variables that were declared outside the operation.
     pub(crate) fn begin_with(&self, seed: u64, give: impl FnOnce(&mut Values)) -> Result<Values, RenderError> {
+        self.values(self.cursor.as_ref().map_or(0, |cursor| cursor.fetch_add(1, Ordering::Relaxed)), seed, give)
+    }
+
+    /// The values of run `number`, for generators, which have no cursor in common.
+    pub fn begin_at(&self, number: u64, seed: u64) -> Result<Values, RenderError> {
+        self.values(number, seed, |_| {})
+    }
+
+    fn values(&self, number: u64, seed: u64, give: impl FnOnce(&mut Values)) -> Result<Values, RenderError> {
         // Two operations should not draw the same random values.
         let seed = self.name.bytes().fold(seed, |seed, byte| seed.wrapping_mul(31).wrapping_add(byte.into()));
-        let number = self.cursor.as_ref().map_or(0, |cursor| cursor.fetch_add(1, Ordering::Relaxed));
         let mut values = Values::new(number, seed);
         give(&mut values);
         for (variable, template) in &self.vars {
@@ -145,7 +153,7 @@ impl Operation {
 
     /// The values of the first run, without using it up.
     pub fn rehearse(&self) -> Result<Values, RenderError> {
-        Self { cursor: None, ..self.clone() }.begin(0)
+        self.begin_at(0, 0)
     }
 
     /// Whether its last step opens something that can be held.

@@ -14,6 +14,7 @@ use crate::{
     Step,
     address::authority,
     http::RequestTemplate,
+    inputs::consult_text,
     observing::Observing,
     searchbase,
     stack::{Backend, Deployment, StackPlan},
@@ -53,7 +54,7 @@ pub struct Loading {
 impl Loading {
     fn variable(&self, name: &str) -> Option<String> {
         let given = self.variables.iter().find(|(known, _)| known == name);
-        given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
+        given.map(|(_, value)| value.clone()).or_else(|| consult_text("variable", name, || std::env::var(name).ok()))
     }
 }
 
@@ -125,7 +126,8 @@ impl Plan {
     pub(crate) fn is_file(target: &str) -> bool {
         let path = Path::new(target);
         let is_yaml = path.extension().is_some_and(|end| end == "yaml" || end == "yml") && !target.contains(':');
-        is_yaml || target == searchbase::NAME || (path.exists() && !path.is_dir())
+        let exists = || consult_text("existence", path, || (path.exists() && !path.is_dir()).then(String::new));
+        is_yaml || target == searchbase::NAME || exists().is_some()
     }
 
     /// A plan with one operation. Its names go into reports, so they hold neither the path nor the query.

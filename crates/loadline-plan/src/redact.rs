@@ -40,7 +40,7 @@ fn split_flag(word: &str) -> Option<(Secret, &str, &str)> {
         let secret = match name {
             "header" => Secret::HeaderValue,
             "data" | "data-raw" | "data-binary" | "user" | "expect-body" | "sse-marker" | "mcp-args"
-            | "mcp-command" => Secret::Whole,
+            | "mcp-command" | "ssh-command" => Secret::Whole,
             _ if ["-key", "secret", "token", "password"].iter().any(|end| name.ends_with(end)) => Secret::Whole,
             _ => return None,
         };

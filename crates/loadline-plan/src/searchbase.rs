@@ -1,6 +1,6 @@
 //! The Searchbase suite, and Searchbase's own scenario files as scenarios of it. No other module here knows either.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use loadline_core::units::Rate;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     PlanError,
     file::check_label,
+    input,
     yaml::{At, Fault, Source},
 };
 
@@ -47,8 +48,7 @@ fn read(directory: &Path) -> Result<Vec<Translated>, PlanError> {
     let refuse = |why: String| PlanError::new(format!("{}: {why}", directory.display()));
     let unreadable = |error| refuse(format!("{error}; give the directory that holds the scenario files"));
     let mut scenarios: Vec<Translated> = Vec::new();
-    for entry in fs::read_dir(directory).map_err(unreadable)? {
-        let path = entry.map_err(unreadable)?.path();
+    for path in input::list(directory).map_err(unreadable)? {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         if stem.starts_with('.') || path.extension().is_none_or(|end| end != "yaml" && end != "yml") {
             continue;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use loadline_core::{
-    record::{Mode, Phase, Profile, Report, Verdict},
+    record::{GeneratorRecord, Mode, Phase, Profile, Report, Verdict},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     schedule::Arrivals,
     tally::{self, Counter, Miss, Tally, Timing},
-    units::{ceil_exact, show_count, show_percent},
+    units::{ceil_exact, show_count, show_millis, show_percent},
 };
 
 use crate::{
@@ -64,10 +64,28 @@ pub fn answer(report: &Report) -> Answer {
             answer.row("Connections", &format!("{} {what}", wording::counted(count, "request")));
         }
     }
+    generators_row(&mut answer, report);
     over_time::rows(&mut answer, report);
     streams::rows(&mut answer, report, &total);
     caveats(&mut answer, report);
     answer
+}
+
+/// The worst of several. The report has them all.
+fn generators_row(answer: &mut Answer, report: &Report) {
+    let all = &report.generators;
+    let worst = |figure: &dyn Fn(&GeneratorRecord) -> Option<f64>| {
+        all.iter().filter_map(|it| Some((figure(it)?, &it.name))).max_by(|a, b| a.0.total_cmp(&b.0))
+    };
+    let seconds: f64 = report.measured_phases().map(|it| it.ended_at.duration_since(it.started_at).as_secs_f64()).sum();
+    let latest = worst(&|it| it.lateness_p99_ms)
+        .map(|(late, name)| format!("p99 lateness up to {} ({name})", show_millis(late)));
+    let busiest = worst(&|it| Some(it.cpu_seconds? / seconds / f64::from(it.threads)))
+        .map(|(share, name)| format!("CPU up to {} of a thread ({name})", show_percent(share)));
+    if all.iter().any(|generator| generator.clock_uncertainty_ms.is_some()) {
+        let parts: Vec<_> = [Some(all.len().to_string()), latest, busiest].into_iter().flatten().collect();
+        answer.row("Generators", &parts.join("; "));
+    }
 }
 
 pub(crate) fn is_void(report: &Report) -> bool {
@@ -279,6 +297,11 @@ fn caveats(answer: &mut Answer, report: &Report) {
         answer.advise("Even arrivals are the kindest case. Try --arrivals poisson for independent users.");
     }
     if report.settings.co_located {
-        answer.advise("The generator shared the target's machine. Repeat from another before sizing production.");
+        let sharing = report.generators.iter().filter(|generator| generator.co_located == Some(true)).count();
+        let who = match report.generators.len() {
+            0 | 1 => "The generator".to_owned(),
+            all => format!("{sharing} of the {all} generators"),
+        };
+        answer.advise(&format!("{who} shared the target's machine. Repeat from another before sizing production."));
     }
 }

@@ -225,7 +225,9 @@ fn generators(report: &Report) -> Block {
             show_count(generator.requests.missed).into(),
             generator.lateness_p99_ms.map(show_millis).into(),
             generator.cpu_seconds.map(wording::seconds).into(),
+            generator.co_located.map(|shares| if shares { "yes" } else { "no" }.to_owned()).into(),
         ]
     });
-    Block::Table(Table::new(&["Generator", "Threads", "Scheduled", "Missed", "p99 lateness", "CPU time"], &[0], rows))
+    let names = ["Generator", "Threads", "Scheduled", "Missed", "p99 lateness", "CPU time", "On the target's machine"];
+    Block::Table(Table::new(&names, &[0, 6], rows))
 }

@@ -98,6 +98,12 @@ impl Fatal {
     }
 }
 
+impl Display for Fatal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
 impl From<PlanError> for Fatal {
     fn from(error: PlanError) -> Self {
         Self::configuration(error)

@@ -4,9 +4,11 @@ mod audit;
 mod compare;
 mod demo;
 mod exit;
+mod generator;
 mod init;
 mod matrix;
 mod output;
+mod placement;
 mod probe;
 mod report;
 mod run;
@@ -80,6 +82,9 @@ enum Command {
     /// Run a built-in target or helper
     #[command(subcommand)]
     Serve(loadline_lab::Role),
+    /// Send load for a controller on standard input and output; --on starts this
+    #[command(hide = true)]
+    Generator(generator::GeneratorArgs),
 }
 
 fn main() -> ExitCode {
@@ -98,6 +103,7 @@ fn main() -> ExitCode {
         }
         Command::Schema { .. } => output::print(loadline_plan::PlanFile::schema()).map(|()| Exit::Done),
         Command::Audit(args) => block_on(audit::audit(args)),
+        Command::Generator(args) => block_on(generator::serve(args)),
         Command::Serve(role) => loadline_lab::serve(role).map(|()| Exit::Done).map_err(Fatal::from),
     };
     outcome.unwrap_or_else(Fatal::report).into()

@@ -46,7 +46,7 @@ async fn send_each(plan: &Plan, network: &Arc<Network>) -> Result<Exit, Fatal> {
     let (mut exit, mut skipped) = (Exit::Done, 0);
     for scenario in &plan.scenarios {
         let (scenario, notes) = match loadline_engine::runnable(plan, scenario, network).await {
-            Ok(runnable) => runnable,
+            Ok(runnable) => (runnable.scenario, runnable.notes),
             Err(reason) => {
                 output::print(printable(&format!("Skipped {}: {reason}.\n", scenario.name)))?;
                 skipped += 1;

@@ -15,17 +15,23 @@ use loadline_core::{
     rules::Slo,
     schedule::Arrivals,
     tally::MOST_IN_FLIGHT,
-    units::{Rate, UnitError, parse_duration, parse_positive_duration},
+    units::{Rate, UnitError, parse_duration, parse_positive_duration, show_duration},
 };
-use loadline_engine::{Event, Finished, Options, OptionsError, Pace, Run, SetupError};
+use loadline_engine::{Event, Finished, Options, OptionsError, Pace, Remote, Run, SetupError};
 use loadline_plan::{Plan, Scenario, redact_command};
 use loadline_report::{Answer, RunDirectory, file::write_atomically, to_junit};
-use loadline_stack::StackError;
+use loadline_stack::{
+    StackError,
+    generators::{On, Placement},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     exit::{Exit, Fatal},
-    output, signals, stack,
+    generator::plan_with_inputs,
+    output,
+    placement::PlacementArgs,
+    signals, stack,
     target::TargetArgs,
     view::View,
 };
@@ -37,7 +43,17 @@ pub struct RunArgs {
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
+    placement: PlacementArgs,
+    #[command(flatten)]
     output: OutputArgs,
+}
+
+impl RunArgs {
+    pub fn plan(&self) -> Result<Plan, Fatal> {
+        let mut plan = self.target.plan()?;
+        self.load.apply(&mut plan)?;
+        Ok(plan)
+    }
 }
 
 #[derive(Debug, Default, clap::Args)]
@@ -73,10 +89,10 @@ pub struct LoadArgs {
     /// The seed of everything random [default: a new one, which the report records]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// The most connections to open [default: no cap; 64 with --rate max]
+    /// The most connections to open, over all generators [default: no cap; 64 with --rate max]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_IN_FLIGHT as i64))]
     connections: Option<u32>,
-    /// Load threads [default: one for each core]
+    /// Load threads, for each generator [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     threads: Option<u32>,
     /// Let a scenario's faults break the services that Loadline starts
@@ -187,9 +203,11 @@ pub fn command_line() -> String {
 }
 
 pub async fn run(profile: Option<Profile>, args: RunArgs) -> Result<Exit, Fatal> {
-    let mut plan = args.target.plan()?;
-    args.load.apply(&mut plan)?;
-    let options = args.load.options(profile, &args.output);
+    let (plan, remote) = match args.placement.placement()? {
+        Some(placement) => plan_with_inputs(&args).map(|(plan, inputs)| (plan, Some(Remote { placement, inputs })))?,
+        None => (args.plan()?, None),
+    };
+    let options = Options { remote, cluster: args.placement.cluster(), ..args.load.options(profile, &args.output) };
     let mut runs = Vec::new();
     for scenario in plan.scenarios.iter().flat_map(|scenario| scenario.runs(profile)) {
         // A plan's own rate makes the run a fixed one, as --rate does.
@@ -197,6 +215,12 @@ pub async fn run(profile: Option<Profile>, args: RunArgs) -> Result<Exit, Fatal>
         let options = Options { profile, ..options.clone() };
         Run::check(&plan, &scenario, &options).await?;
         runs.push((scenario, options));
+    }
+    if let Some(Remote { placement: placement @ Placement { on: On::Kubernetes(job), .. }, .. }) = &options.remote
+        && args.placement.dry_run
+    {
+        let manifest = job.manifest(placement, &plan.observing.target_pods()).await.map_err(Fatal::configuration)?;
+        return output::print(format_args!("{manifest:#}\n")).map(|()| Exit::Done);
     }
     let interrupt = signals::interruption()?;
     let (mut exit, mut reports) = (Exit::Done, Vec::new());
@@ -265,6 +289,11 @@ pub async fn measure(
     interrupt: &CancellationToken,
 ) -> Result<Measured, Fatal> {
     plan.stack.iter().filter(|stack| stack.is_managed()).for_each(stack::announce);
+    if let Some(Remote { placement: Placement { count, on: On::Ssh(_) | On::Kubernetes(_), wait }, .. }) =
+        &options.remote
+    {
+        output::progress(format_args!("Starting generators: {count}, within {}.", show_duration(*wait)));
+    }
     let run = match interrupt.run_until_cancelled(Run::prepare(plan, scenario, options, interrupt.clone())).await {
         None => return Ok(Measured::Interrupted),
         Some(Err(SetupError::Skipped(reason))) => return Ok(Measured::Skipped(reason)),

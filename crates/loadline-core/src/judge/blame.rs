@@ -1,26 +1,36 @@
 //! Tells a limit of the generator from one of the target. The generator never takes the target's place.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use super::Baseline;
 use crate::{
-    record::Phase,
+    record::{Culprit, Phase},
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     tally::{Counter, Miss, Tally, Timing},
     units::{Percentile, Ratio, show_count, show_duration},
 };
 
-/// `total` covers the stage; `evidence` only the part of it in which `breaches` were found.
+/// What one of several generators did in a stage.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Part {
+    pub name: String,
+    /// Its [`Tally::conduct`].
+    pub tally: Tally,
+    pub is_lost: bool,
+}
+
+/// `total` covers the stage; `evidence` only the part of it in which `breaches` were found. `missed` is [`excess_miss`].
 pub(super) fn generator_limit(
     rules: &Rules,
     baseline: Option<&Baseline>,
     total: &Tally,
     evidence: &Tally,
+    missed: Option<Miss>,
     breaches: &[Breach],
 ) -> Option<GeneratorLimit> {
     let only =
         |signals: &[Signal]| !breaches.is_empty() && breaches.iter().all(|breach| signals.contains(&breach.signal));
-    if let Some(miss) = excess_miss(total) {
+    if let Some(miss) = missed {
         // An overloaded target's backlog uses up sockets too. Then the misses are its symptom.
         let target_slowed =
             miss != Miss::Late && baseline.is_some() && !breaches.is_empty() && !wire_is_flat(baseline, total);
@@ -35,8 +45,27 @@ pub(super) fn generator_limit(
     (queued && only_waiting && wire_is_flat(baseline, evidence)).then_some(GeneratorLimit::Cap)
 }
 
-/// The commonest cause of misses, when there are too many.
-pub(super) fn excess_miss(total: &Tally) -> Option<Miss> {
+/// The commonest cause of misses, when there are too many in all or for any one generator.
+pub(super) fn excess_miss(total: &Tally, parts: &[Part]) -> Option<Miss> {
+    [total].into_iter().chain(parts.iter().map(|part| &part.tally)).find_map(own_excess)
+}
+
+/// The generators that a `limit` is about, the worst first.
+pub(super) fn culprits(limit: Option<GeneratorLimit>, parts: &[Part]) -> Vec<Culprit> {
+    let lateness = |part: &Part| part.tally.timing_at(Timing::Lateness, Percentile::P95).unwrap_or_default();
+    let latest = parts.iter().map(lateness).max().unwrap_or_default();
+    let is_culprit = |part: &&Part| match limit {
+        Some(GeneratorLimit::Lost) => part.is_lost,
+        Some(GeneratorLimit::Missed(_)) => own_excess(&part.tally).is_some(),
+        Some(GeneratorLimit::Lateness) => 2 * lateness(part) >= latest,
+        Some(GeneratorLimit::Cap) | None => false,
+    };
+    let mut culprits: Vec<_> = parts.iter().filter(is_culprit).collect();
+    culprits.sort_by_key(|part| Reverse((part.tally.requests.missed, lateness(part))));
+    culprits.into_iter().map(|part| Culprit { name: part.name.clone(), requests: part.tally.requests }).collect()
+}
+
+fn own_excess(total: &Tally) -> Option<Miss> {
     let share = Ratio::of(total.requests.missed, total.requests.scheduled)?;
     let (miss, _) = total.misses.iter().max_by_key(|(_, count)| **count)?;
     (share > MISS_LIMIT).then_some(*miss)
@@ -76,20 +105,28 @@ pub(super) fn reason(phase: &Phase) -> Option<String> {
 /// Why a stage says nothing about the target, with the remedy. `None` if it does say something.
 pub fn explain(phase: &Phase) -> Option<String> {
     let total = phase.total();
+    let (who, requests) = match &phase.culprits[..] {
+        [] => ("the generator".to_owned(), total.requests),
+        [only] => (format!("the generator `{}`", only.name), only.requests),
+        [worst, others @ ..] => {
+            (format!("the generator `{}` (like {} more)", worst.name, others.len()), worst.requests)
+        }
+    };
     Some(match phase.generator_limit? {
+        GeneratorLimit::Lost => format!("{who} was lost, so the stage did not have its whole load"),
         GeneratorLimit::Missed(miss) => {
             let cause = match miss {
-                Miss::Late => "it reached them over 100 ms late. Give it more or quieter cores (--threads), or lower the rate",
+                Miss::Late => "it reached them over 100 ms late. Give it more or quieter cores (--threads), add generators (--on), or lower the rate",
                 Miss::Descriptors => "it ran out of file descriptors. Raise the hard limit (ulimit -Hn) on its machine",
                 Miss::Ports => "it ran out of local ports. Reuse connections, or widen net.ipv4.ip_local_port_range on its machine",
                 Miss::InFlight => "it reached its in-flight cap of 65,536 unfinished operations. Lower the rate or --timeout",
                 Miss::Auth => "it could get no OAuth token. Check the token endpoint and the credentials",
             };
-            let (missed, scheduled) = (show_count(total.requests.missed), show_count(total.requests.scheduled));
-            format!("the generator missed {missed} of {scheduled} requests: {cause}")
+            let (missed, scheduled) = (show_count(requests.missed), show_count(requests.scheduled));
+            format!("{who} missed {missed} of {scheduled} requests: {cause}")
         }
         GeneratorLimit::Lateness => format!(
-            "the stage would have passed but for the generator's lateness (up to {}). Give it more or quieter cores",
+            "the stage would have passed but for {who}'s lateness (up to {}). Give it more or quieter cores",
             show_duration(total.timing_at(Timing::Lateness, Percentile::MAX).unwrap_or_default())
         ),
         GeneratorLimit::Cap => "requests queued in the generator for a connection or stream while the target's own time stayed flat. Raise or drop --connections".to_owned(),

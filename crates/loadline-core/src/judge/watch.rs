@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     Baseline,
     backlog::Backlog,
-    blame::{excess_miss, generator_limit, reason},
+    blame::{Part, culprits, excess_miss, generator_limit, reason},
     breaches::{complete, errors_may_be_chance, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
     recovery::RecoveryClock,
     saturation::Saturation,
@@ -260,7 +260,8 @@ impl Watch {
         recovery.seconds.is_none().then_some(Breach { signal, detail })
     }
 
-    pub fn finish(self, name: &str, started_at: Timestamp) -> Judged {
+    /// `parts` is empty unless the load came from generators other than the controller.
+    pub fn finish(self, name: &str, started_at: Timestamp, parts: &[Part]) -> Judged {
         let components = self.components.iter().map(|(name, sum)| (name.clone(), sum.stage_usage())).collect();
         let recovery = self.recovery.as_ref().map(|clock| clock.finish(self.window));
         // A burst is meant to break the rules. What counts is that the target keeps them again.
@@ -270,16 +271,19 @@ impl Watch {
         let evidence = self.evidence.as_ref().filter(|_| breaches.is_empty()).unwrap_or(&self.total);
         complete(&mut breaches, &self.breaches, &components);
 
+        let missed = excess_miss(&self.total, parts);
         let generator_limit = match self.stage.judging {
+            _ if parts.iter().any(|part| part.is_lost) => Some(GeneratorLimit::Lost),
             // A stage that promises an exact count is spoiled by misses, whatever caused them.
             // A burst is meant to bury the target, whose backlog then takes the generator's sockets.
-            _ if is_burst => excess_miss(&self.total).filter(|miss| *miss == Miss::Late).map(GeneratorLimit::Missed),
-            Judging::Totals | Judging::Endurance => excess_miss(&self.total).map(GeneratorLimit::Missed),
+            _ if is_burst => missed.filter(|miss| *miss == Miss::Late).map(GeneratorLimit::Missed),
+            Judging::Totals | Judging::Endurance => missed.map(GeneratorLimit::Missed),
             // Held sessions use up descriptors by their number, however well the target is.
-            Judging::Intervals => self.stage.load.sessions().and(excess_miss(&self.total)).map(GeneratorLimit::Missed),
+            Judging::Intervals => self.stage.load.sessions().and(missed).map(GeneratorLimit::Missed),
         }
         .or_else(|| {
-            generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, &breaches).filter(|_| !is_burst)
+            generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, missed, &breaches)
+                .filter(|_| !is_burst)
         });
 
         let window = self.window.max(Duration::from_millis(1));
@@ -297,6 +301,7 @@ impl Watch {
             reason: None,
             breaches,
             generator_limit,
+            culprits: culprits(generator_limit, parts),
             requests: self.total.requests,
             latency: Latency::of(&self.total),
             components,

@@ -149,7 +149,7 @@ impl Simulation {
                 break;
             }
         }
-        watch.finish(stage.kind.name(), Timestamp::UNIX_EPOCH)
+        watch.finish(stage.kind.name(), Timestamp::UNIX_EPOCH, &[])
     }
 
     pub fn discover(&mut self, settings: Settings, rules: &Rules) -> Report {

@@ -9,9 +9,10 @@ use std::{
 };
 
 use loadline_core::{
-    schedule::{Load, Schedule, Shard, opening},
-    stage::Burst,
-    tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tick, Timing},
+    merge::Handover,
+    schedule::{Load, Schedule, Shard, opening, slot_count},
+    stage::{Burst, Cue},
+    tally::{MOST_IN_FLIGHT, Miss, OperationTally, Timing},
     units::Rate,
 };
 use loadline_plan::{Operation, Scenario};
@@ -44,31 +45,33 @@ pub enum Command {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Orders {
-    pub load: Load,
-    pub duration: Duration,
-    pub burst: Option<Burst>,
+    pub cue: Cue,
     pub start: Instant,
+    /// Among the threads of all generators.
     pub shard: Shard,
-    /// Counts stages, so that each has its own random arrivals.
-    pub stage: u64,
-    pub first_slot: u64,
 }
 
-pub struct Handover {
-    pub thread: usize,
-    /// Which tick of the stage this is. A thread that was held up skips numbers.
-    pub number: u64,
-    pub tick: Tick,
-    pub failure: Option<Failure>,
-    pub is_last: bool,
+impl Orders {
+    fn lasting(self, duration: Duration) -> Self {
+        Self { cue: Cue { duration, ..self.cue }, ..self }
+    }
+
+    /// The rates of an open loop, in order.
+    fn legs(self, rate: Rate) -> Vec<(Rate, Self)> {
+        let Some(Burst { rate: peak, duration }) = self.cue.burst else { return vec![(rate, self)] };
+        let first_place = self.cue.first_place + slot_count(peak, duration);
+        let rest = Self { cue: Cue { first_place, ..self.cue }, start: self.start + duration, ..self };
+        vec![(peak, self.lasting(duration)), (rate, rest.lasting(self.cue.duration - duration))]
+    }
 }
 
 pub struct Worker {
     pub scenario: Arc<Scenario>,
     pub network: Arc<Network>,
     pub settings: GeneratorSettings,
+    /// Among this generator's threads.
     pub shard: Shard,
-    pub handovers: mpsc::UnboundedSender<Handover>,
+    pub handovers: mpsc::UnboundedSender<(usize, Handover<Failure>)>,
 }
 
 /// What a thread's tasks share.
@@ -76,11 +79,21 @@ struct Shared {
     performer: Performer,
     ledger: RefCell<Ledger>,
     timer: Timer,
-    /// A job is an operation and its due time.
-    crew: Crew<(usize, Instant)>,
+    crew: Crew<Job>,
+    /// This generator's share of the load.
+    part: Shard,
+    /// One past the furthest place in the mix that this thread has come to.
+    reached: Cell<u64>,
     /// No slot is begun at or after this.
     until: Cell<Instant>,
     drained: Notify,
+}
+
+#[derive(Clone, Copy)]
+struct Job {
+    operation: usize,
+    place: u64,
+    due: Instant,
 }
 
 impl Worker {
@@ -91,7 +104,8 @@ impl Worker {
             Err(error) => return drop(ready.send(Err(error.into()))),
         };
         let (scenario, network) = (self.scenario.clone(), self.network.clone());
-        let performer = Performer::new(scenario, network, self.shard, self.settings.timeout, self.settings.seed);
+        let GeneratorSettings { part, timeout, seed, .. } = self.settings;
+        let performer = Performer::new(scenario, network, part.divided(self.shard), timeout, seed);
         let prepare = async {
             performer.authorize().await?;
             Ok(performer.prepare_mcp(true).await?)
@@ -105,6 +119,8 @@ impl Worker {
             ledger: RefCell::new(Ledger::new(self.scenario.operations.iter().map(blank_tally).collect())),
             timer,
             crew: Crew::new(),
+            part,
+            reached: Cell::new(0),
             until: Cell::new(Instant::now()),
             drained: Notify::new(),
         });
@@ -128,25 +144,22 @@ impl Worker {
     }
 
     async fn stage(&self, shared: &Rc<Shared>, orders: Orders, commands: &mut mpsc::UnboundedReceiver<Command>) {
-        shared.until.set(orders.start + orders.duration);
-        let mut offering = match orders.load {
+        shared.until.set(orders.start + orders.cue.duration);
+        let mut offering = match orders.cue.load {
             Load::Open(rate) => {
-                let burst = orders.burst.map(|burst| (burst.rate, Orders { duration: burst.duration, ..orders }));
-                let late = orders.burst.map_or(Duration::ZERO, |burst| burst.duration);
-                let rest = (rate, Orders { start: orders.start + late, duration: orders.duration - late, ..orders });
-                let parts: Vec<_> =
-                    burst.into_iter().chain([rest]).map(|(rate, part)| (self.schedule(rate, part), part)).collect();
+                let legs: Vec<_> =
+                    orders.legs(rate).into_iter().map(|(rate, leg)| (self.schedule(rate, leg), leg)).collect();
                 let (shared, thread) = (shared.clone(), self.shard);
                 spawn_local(async move {
-                    for (schedule, part) in parts {
-                        shared.pace(schedule, part, thread).await;
+                    for (schedule, leg) in legs {
+                        shared.pace(schedule, leg, thread).await;
                     }
                     shared.sleep_to_end().await;
                 })
             }
             Load::Idle { sessions } => {
-                let (pace, duration) = opening(sessions, orders.duration);
-                let schedule = self.schedule(pace, Orders { duration, ..orders });
+                let (pace, duration) = opening(sessions, orders.cue.duration);
+                let schedule = self.schedule(pace, orders.lasting(duration));
                 let release = CancellationToken::new();
                 shared.performer.holding.replace(Some(Holding { until: shared.until.get(), release: release.clone() }));
                 // The guard lets the sessions go whether the stage ends or is left.
@@ -187,9 +200,9 @@ impl Worker {
             let elapsed = orders.start.elapsed();
             number = number.max(elapsed.div_duration_f64(TICK) as u32);
             let (tick, failure) = shared.ledger.borrow_mut().tick(elapsed);
-            let thread = self.shard.index as usize;
+            let handover = Handover { number: number.into(), tick, failure, reached: shared.reached.get(), is_last };
             // With no controller left, the commands end too.
-            let _ = self.handovers.send(Handover { thread, number: number.into(), tick, failure, is_last });
+            let _ = self.handovers.send((self.shard.index as usize, handover));
             if is_last {
                 return;
             }
@@ -198,8 +211,8 @@ impl Worker {
     }
 
     fn schedule(&self, rate: Rate, orders: Orders) -> Schedule {
-        let seed = self.settings.seed.wrapping_add(orders.stage << 32);
-        Schedule::new(rate, orders.duration, self.settings.arrivals, seed, orders.shard)
+        let seed = self.settings.seed.wrapping_add(orders.cue.number << 32);
+        Schedule::new(rate, orders.cue.duration, self.settings.arrivals, seed, orders.shard)
     }
 }
 
@@ -230,7 +243,8 @@ impl Shared {
             }
             batch += 1;
             let mut ledger = self.ledger.borrow_mut();
-            let operation = mix.pick(orders.first_slot + slot.number);
+            let job = self.job(orders.cue.first_place + self.part.place(slot.number, schedule.total()), due);
+            let operation = job.operation;
             if now - due > TOO_LATE {
                 ledger.operation(operation).tally.miss(Miss::Late, 1);
                 ledger.miss(Miss::Late, schedule.skip_to(now - TOO_LATE - orders.start), mix.weights());
@@ -238,34 +252,39 @@ impl Shared {
                 ledger.operation(operation).tally.miss(Miss::InFlight, 1);
             } else {
                 ledger.open(operation);
-                if let Some(job) = self.crew.assign((operation, due)) {
+                if let Some(job) = self.crew.assign(job) {
                     spawn_local(self.clone().work(job));
                 }
             }
         }
     }
 
-    async fn work(self: Rc<Self>, first: (usize, Instant)) {
-        let (hand, mut job) = (Crew::hand(), Some(first));
-        while let Some((operation, due)) = job {
-            self.ledger.borrow_mut().operation(operation).tally.time(Timing::Lateness, due.elapsed());
-            self.carry_out(operation, due).await;
-            job = self.crew.wait(&hand).await;
+    fn job(&self, place: u64, due: Instant) -> Job {
+        self.reached.set(self.reached.get().max(place + 1));
+        Job { operation: self.performer.scenario.mix.pick(place), place, due }
+    }
+
+    async fn work(self: Rc<Self>, first: Job) {
+        let (hand, mut next) = (Crew::hand(), Some(first));
+        while let Some(job) = next {
+            self.ledger.borrow_mut().operation(job.operation).tally.time(Timing::Lateness, job.due.elapsed());
+            self.carry_out(job).await;
+            next = self.crew.wait(&hand).await;
         }
     }
 
     /// The closed loop: each worker begins its next slot when its last one ends.
     async fn saturate(self: Rc<Self>, workers: u32, orders: Orders) {
         self.timer.sleep_until(orders.start).await;
-        let next_slot = Rc::new(Cell::new(orders.first_slot + orders.shard.index));
+        let (steps, cycle) = (Rc::new(Cell::new(0)), self.performer.scenario.mix.cycle_length());
         for _ in 0..orders.shard.share(workers.into()) {
-            let (shared, next_slot) = (self.clone(), next_slot.clone());
+            let (shared, steps) = (self.clone(), steps.clone());
             spawn_local(async move {
                 while let Some(now) = Some(Instant::now()).filter(|now| *now < shared.until.get()) {
-                    let operation =
-                        shared.performer.scenario.mix.pick(next_slot.replace(next_slot.get() + orders.shard.of));
-                    shared.ledger.borrow_mut().open(operation);
-                    shared.carry_out(operation, now).await;
+                    let place = orders.shard.closed_place(steps.replace(steps.get() + 1), cycle);
+                    let job = shared.job(orders.cue.first_place + place, now);
+                    shared.ledger.borrow_mut().open(job.operation);
+                    shared.carry_out(job).await;
                     // An operation that fails without touching a socket would never let the others run.
                     tokio::task::coop::consume_budget().await;
                 }
@@ -280,9 +299,11 @@ impl Shared {
         }
     }
 
-    async fn carry_out(&self, operation: usize, due: Instant) {
+    async fn carry_out(&self, Job { operation, place, due }: Job) {
         let trace = Trace::default();
-        let outcome = self.performer.perform(operation, due, &trace, Audience::Ledger(&self.ledger, operation)).await;
+        let turn = (self.part.of > 1).then(|| self.performer.scenario.mix.turn(place));
+        let outcome =
+            self.performer.perform(operation, turn, due, &trace, Audience::Ledger(&self.ledger, operation)).await;
         let mut ledger = self.ledger.borrow_mut();
         ledger.settle(operation, outcome, &trace);
         if ledger.in_flight() == 0 {

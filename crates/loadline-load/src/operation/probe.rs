@@ -76,7 +76,7 @@ pub async fn probe(scenario: Arc<Scenario>, network: Arc<Network>, timeout: Dura
     for (index, operation) in performer.scenario.operations.iter().enumerate() {
         let (trace, mut steps) = (Trace::default(), Vec::new());
         let Outcome { result, latency, expected } =
-            performer.perform(index, Instant::now(), &trace, Audience::Probe(&mut steps)).await;
+            performer.perform(index, None, Instant::now(), &trace, Audience::Probe(&mut steps)).await;
         probed.push(Probed { name: operation.name.clone(), steps, trace, latency, result, expected });
     }
     performer.pools.close().await;

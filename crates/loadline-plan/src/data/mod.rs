@@ -6,12 +6,13 @@ mod table;
 
 use std::{
     cell::OnceCell,
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
+use bytes::{Buf, Bytes};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
@@ -19,6 +20,7 @@ use serde::Deserialize;
 
 pub use self::table::Table;
 use crate::{
+    inputs,
     template::Scope,
     yaml::{At, Fault, unknown},
 };
@@ -50,23 +52,49 @@ enum Format {
 /// Read when a template first names one of its columns, since that name tells the header from a title above it.
 pub struct DataFile {
     path: PathBuf,
-    size: u64,
+    contents: Contents,
     format: Format,
     delimiter: Option<u8>,
     encoding: Option<&'static Encoding>,
     table: OnceCell<Arc<Table>>,
 }
 
+enum Contents {
+    /// Parsed as it is read, so that the file is never in memory beside its table.
+    OnDisk { size: u64 },
+    /// On their way to a generator, or sent to this one.
+    Kept(Bytes),
+}
+
+impl Contents {
+    fn of(path: &Path) -> Result<Self, String> {
+        let size = || match path.metadata().map_err(|error| error.to_string())? {
+            found if !found.is_file() => Err("it is not a regular file".to_owned()),
+            found if found.len() > SIZE_LIMIT_MIB << 20 => {
+                Err(format!("it is larger than the limit of {SIZE_LIMIT_MIB} MiB"))
+            }
+            found => Ok(found.len()),
+        };
+        if !inputs::are_kept() {
+            return size().map(|size| Self::OnDisk { size });
+        }
+        let read = || size().and_then(|_| fs::read(path).map(Bytes::from).map_err(|error| error.to_string()));
+        inputs::consult("file", path, read).map(Self::Kept)
+    }
+
+    fn size(&self) -> u64 {
+        match self {
+            Self::OnDisk { size } => *size,
+            Self::Kept(bytes) => bytes.len() as u64,
+        }
+    }
+}
+
 impl DataSpec {
     pub(crate) fn compile(&self, scope: &Scope) -> Result<DataFile, Fault> {
         let path = scope.source().beside(&scope.constant(self.file.text())?);
         let refuse = |why: &dyn std::fmt::Display| self.file.fault(format!("cannot read `{}`: {why}", path.display()));
-        let metadata = path.metadata().map_err(|error| refuse(&error))?;
-        if !metadata.is_file() {
-            return Err(refuse(&"it is not a regular file"));
-        } else if metadata.len() > SIZE_LIMIT_MIB << 20 {
-            return Err(refuse(&format!("it is larger than the limit of {SIZE_LIMIT_MIB} MiB")));
-        }
+        let contents = Contents::of(&path).map_err(|why| refuse(&why))?;
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let format = match (self.format, extension.as_str()) {
             (Some(format), _) => format,
@@ -83,7 +111,7 @@ impl DataSpec {
                 .ok_or_else(|| name.fault("unknown encoding; use a name such as windows-1252, utf-16le or shift_jis"))
         });
         let (delimiter, encoding) = (delimiter.transpose()?, encoding.transpose()?);
-        Ok(DataFile { path, size: metadata.len(), format, delimiter, encoding, table: OnceCell::new() })
+        Ok(DataFile { path, contents, format, delimiter, encoding, table: OnceCell::new() })
     }
 }
 
@@ -101,7 +129,7 @@ impl DataFile {
     }
 
     fn load(&self, column: &str) -> Result<Table, String> {
-        let mut table = Table::new(self.path.clone(), self.size);
+        let mut table = Table::new(self.path.clone(), self.contents.size());
         match self.format {
             Format::Csv => delimited::read(self, column, &mut table)?,
             Format::Jsonl => json_lines::read(self, &mut table)?,
@@ -114,7 +142,11 @@ impl DataFile {
         // UTF-8 passes through undecoded, so that a bad byte is reported rather than replaced.
         let encoding = self.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
         decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).bom_override(true);
-        Ok(decoder.build(File::open(&self.path)?))
+        let bytes: Box<dyn Read> = match &self.contents {
+            Contents::OnDisk { .. } => Box::new(File::open(&self.path)?),
+            Contents::Kept(bytes) => Box::new(bytes.clone().reader()),
+        };
+        Ok(decoder.build(bytes))
     }
 }
 

@@ -21,6 +21,7 @@ use serde_json::Value as Json;
 use super::{Backend, DATA_DIRECTORY, Deployment, OWN_COMMAND, ServicePlan, StackPlan};
 use crate::{
     Address,
+    inputs::consult_text,
     template::Scope,
     yaml::{At, Fault, Map, Node, Text, unknown},
 };
@@ -221,9 +222,9 @@ fn place<'s>(
     let published = scope.setting(&spec.publish, str::parse::<NonZero<u16>>)?;
     let address = match published.filter(|_| standalone || backend == Backend::Compose) {
         Some(port) => SocketAddr::new(bind, port.get()),
-        None => {
-            free_address(others).ok_or_else(|| name.fault("there is no free port on 127.0.0.1 for this service"))?
-        }
+        None => consult_text("port", &name.value, || free_address(others).as_ref().map(SocketAddr::to_string))
+            .and_then(|address| address.parse().ok())
+            .ok_or_else(|| name.fault("there is no free port on 127.0.0.1 for this service"))?,
     };
     let (port, inner_url) = if backend == Backend::Compose {
         (own_port, named_url)

@@ -163,7 +163,7 @@ impl<'a> Scope<'a> {
             return Ok(bytes.clone());
         }
         let bytes = input::read(&self.source.beside(&name), BODY_LIMIT_MIB).map_err(|why| path.fault(why))?;
-        Ok(self.done.borrow_mut().files.entry(name).or_insert(bytes.into()).clone())
+        Ok(self.done.borrow_mut().files.entry(name).or_insert(bytes).clone())
     }
 
     pub(super) fn is_first_use(&self, table: usize, term: &str, escape: Escape) -> bool {

@@ -2,10 +2,12 @@
 
 mod audit;
 mod bad_input;
+mod cluster;
 mod command;
 mod compose;
 mod discover;
 mod fixed;
+mod generators;
 mod interruption;
 mod matrix;
 mod mcp;
@@ -18,6 +20,7 @@ mod saved_runs;
 mod searchbase;
 mod serve;
 mod sse;
+mod ssh;
 mod stack;
 mod streaming;
 mod stub;
