@@ -3,12 +3,13 @@
 use std::{fmt, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hdrhistogram::serialization::{self, Serializer as _, V2DeflateSerializer};
+use hdrhistogram::serialization::{self, Serializer as _, V2DeflateSerializer, V2Serializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::units::{MAX_DURATION, Percentile};
 
-/// Stored as base64 of HdrHistogram's compressed V2 encoding, which other tools read.
+/// Stored as base64 of HdrHistogram's compressed V2 encoding, which other tools read. A binary format gets
+/// that encoding uncompressed, which is several times quicker to read.
 #[derive(Clone, PartialEq)]
 pub struct Histogram(hdrhistogram::Histogram<u64>);
 
@@ -89,6 +90,10 @@ impl fmt::Debug for Histogram {
 impl Serialize for Histogram {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut bytes = Vec::new();
+        if !serializer.is_human_readable() {
+            V2Serializer::new().serialize(&self.0, &mut bytes).map_err(ser::Error::custom)?;
+            return serializer.serialize_bytes(&bytes);
+        }
         V2DeflateSerializer::new().serialize(&self.0, &mut bytes).map_err(ser::Error::custom)?;
         serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
     }
@@ -96,7 +101,10 @@ impl Serialize for Histogram {
 
 impl<'de> Deserialize<'de> for Histogram {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?;
+        let bytes = match deserializer.is_human_readable() {
+            true => BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?,
+            false => serde_bytes::deserialize(deserializer)?,
+        };
         let stored: hdrhistogram::Histogram<u64> =
             serialization::Deserializer::new().deserialize(&mut bytes.as_slice()).map_err(de::Error::custom)?;
         // A decoded histogram has a fixed range; ours must still grow when merged.

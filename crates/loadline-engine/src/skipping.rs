@@ -28,7 +28,7 @@ pub async fn runnable(plan: &Plan, scenario: &Scenario, network: &Arc<Network>) 
             let (rest, names) = scenario.without(&skip.reason).ok_or(skip.reason.clone())?;
             notes.push(format!("Skipped {}, so this run sizes nothing: {}.", names.join(", "), skip.reason));
             scenario = rest;
-            reasons.push(skip.reason);
+            reasons.push(skip.reason.clone());
         }
     }
     Ok(Runnable { scenario, reasons, notes })

@@ -87,7 +87,7 @@ pub async fn start(
         }
         observers.set_limits(&component.name, component.limits);
     }
-    let machines = observers.target_machines().iter().cloned().chain(is_here.then(|| this_host().machine)).collect();
+    let machines = observers.target_machines().chain(is_here.then(|| this_host().machine)).collect();
     Ok(Watching { observers, notes, machines })
 }
 

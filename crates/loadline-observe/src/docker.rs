@@ -192,7 +192,14 @@ pub(crate) async fn open(component: String, role: Role, containers: Containers) 
     }
     // Each reading costs the engine some milliseconds, and no rule reads a fixture's.
     let period = Duration::from_secs(if role == Role::Target { 1 } else { 5 });
-    let about = About { name, kind: "docker", components: vec![component.clone()], period, refresh: period };
+    let about = About {
+        name,
+        kind: "docker",
+        components: vec![component.clone()],
+        period,
+        refresh: period,
+        machines: Vec::new(),
+    };
     Ok(Poller::new(about, async move || {
         let instances = try_join_all(ids.iter().map(|id| engine.read(id))).await?.into_iter().flatten().collect();
         Ok(Readings {

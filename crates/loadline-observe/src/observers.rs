@@ -137,8 +137,8 @@ impl Observers {
     }
 
     /// The machines that remote sources say a target runs on, as [`this_host`](crate::this_host) would name them.
-    pub fn target_machines(&self) -> &[String] {
-        &self.polled.machines
+    pub fn target_machines(&self) -> impl Iterator<Item = String> {
+        self.polled.observers.iter().flat_map(|about| about.machines.clone())
     }
 
     /// Names the observers that are silent now, and why.

@@ -38,11 +38,12 @@ pub(crate) struct About {
     pub period: Duration,
     /// The time between fresh values to expect until it has been measured.
     pub refresh: Duration,
+    /// The boot ids of the machines that a target runs on, where the source knows them.
+    pub machines: Vec<String>,
 }
 
 pub(crate) struct Poller {
     about: About,
-    machines: Vec<String>,
     run: Box<dyn FnOnce(mpsc::Sender<Attempt>) -> LocalBoxFuture<'static, ()>>,
 }
 
@@ -60,12 +61,7 @@ impl Poller {
                 slot.send(Attempt { observer: observer.clone(), at: Instant::now(), result });
             }
         };
-        Self { about, machines: Vec::new(), run: Box::new(|attempts| Box::pin(run(attempts))) }
-    }
-
-    /// For a source that knows the boot ids of the machines that a target runs on.
-    pub fn on(self, machines: Vec<String>) -> Self {
-        Self { machines, ..self }
+        Self { about, run: Box::new(|attempts| Box::pin(run(attempts))) }
     }
 }
 
@@ -103,7 +99,6 @@ async fn open(source: Source, scraper: &Rc<Scraper>) -> Result<Vec<Poller>, Obse
 #[derive(Debug)]
 pub(crate) struct Polled {
     pub observers: Vec<About>,
-    pub machines: Vec<String>,
     pub attempts: mpsc::Receiver<Attempt>,
 }
 
@@ -111,7 +106,7 @@ impl Polled {
     pub async fn spawn(sources: Vec<Source>, connections: &Connections) -> Result<Self, ObserveError> {
         let (sender, attempts) = mpsc::channel(BACKLOG);
         if sources.is_empty() {
-            return Ok(Self { observers: Vec::new(), machines: Vec::new(), attempts });
+            return Ok(Self { observers: Vec::new(), attempts });
         }
         let connections = connections.clone();
         let (opened, opening) = oneshot::channel();
@@ -124,15 +119,14 @@ impl Polled {
             }),
             Err(error) => drop(opened.send(Err(error.into()))),
         })?;
-        let (observers, machines) = opening.await.map_err(std::io::Error::other)??;
-        Ok(Self { observers, machines, attempts })
+        Ok(Self { observers: opening.await.map_err(std::io::Error::other)??, attempts })
     }
 }
 
 async fn poll_all(
     sources: Vec<Source>,
     connections: Connections,
-    opened: oneshot::Sender<Result<(Vec<About>, Vec<String>), ObserveError>>,
+    opened: oneshot::Sender<Result<Vec<About>, ObserveError>>,
     attempts: &mpsc::Sender<Attempt>,
 ) {
     let scraper = Rc::new(Scraper::new(connections));
@@ -144,10 +138,9 @@ async fn poll_all(
     };
     match open_all.await {
         Ok(pollers) => {
-            let machines = pollers.iter().flatten().flat_map(|poller| poller.machines.clone()).collect();
             let (about, runs): (_, Vec<_>) =
                 pollers.into_iter().flatten().map(|poller| (poller.about, poller.run)).unzip();
-            if opened.send(Ok((about, machines))).is_ok() {
+            if opened.send(Ok(about)).is_ok() {
                 join_all(runs.into_iter().map(|run| run(attempts.clone()))).await;
             }
         }

@@ -70,7 +70,8 @@ pub(crate) async fn open(
     };
     if !seen.is_empty() {
         let components = seen.iter().map(|service| service.name.clone()).collect();
-        let about = About { name, kind: "cadvisor", components, period: PERIOD, refresh: REFRESH };
+        let about =
+            About { name, kind: "cadvisor", components, period: PERIOD, refresh: REFRESH, machines: Vec::new() };
         let scraper = Rc::clone(scraper);
         let poll = async move || readings(&*scraper.page(&project.url, PERIOD).await?, &project.name, &seen);
         pollers.push(Poller::new(about, poll));

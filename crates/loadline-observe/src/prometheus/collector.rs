@@ -66,8 +66,14 @@ pub(crate) async fn open(
             return None;
         }
         let name = observer_name(&format!("collector of {service}"), &url);
-        let about =
-            About { name, kind: "collector", components: vec![service.clone()], period: PERIOD, refresh: PERIOD };
+        let about = About {
+            name,
+            kind: "collector",
+            components: vec![service.clone()],
+            period: PERIOD,
+            refresh: PERIOD,
+            machines: Vec::new(),
+        };
         let (scraper, cadvisor) = (Rc::clone(scraper), cadvisor.cloned());
         Some(Poller::new(about, async move || {
             let traffic = OptionFuture::from(cadvisor.as_ref().map(|project| project.services(&scraper)));

@@ -54,14 +54,14 @@ pub(crate) async fn open(
         components: containers.iter().map(|(component, _)| component.clone()).collect(),
         period: PERIOD,
         refresh: REFRESH,
+        machines: machines.filter(|_| role == Role::Target).map(|series| series.label("boot_id").to_owned()).collect(),
     };
-    let machines = machines.filter(|_| role == Role::Target).map(|series| series.label("boot_id").to_owned()).collect();
     let mut selection = Selection { role, containers, killed: BTreeMap::new() };
     let poll = async move || {
         let (pods, pages) = look(&kubectl, &selector).await.map_err(|error| error.to_string())?;
         selection.read(&pods, &pages)
     };
-    Ok(Poller::new(about, poll).on(machines))
+    Ok(Poller::new(about, poll))
 }
 
 /// The pods, and the page of each of their nodes.

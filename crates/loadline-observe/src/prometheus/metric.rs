@@ -47,7 +47,8 @@ pub(crate) struct Query {
 
 pub(crate) fn open(scraper: &Rc<Scraper>, url: Url, query: Query) -> Poller {
     let name = observer_name(&format!("metric {}", query.name), &url);
-    let about = About { name, kind: "metric", components: Vec::new(), period: PERIOD, refresh: PERIOD };
+    let about =
+        About { name, kind: "metric", components: Vec::new(), period: PERIOD, refresh: PERIOD, machines: Vec::new() };
     let scraper = Rc::clone(scraper);
     Poller::new(about, async move || {
         Ok(Readings { components: Vec::new(), metrics: vec![query.read(&*scraper.page(&url, PERIOD).await?)?] })

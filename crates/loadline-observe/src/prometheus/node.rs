@@ -22,8 +22,14 @@ const CPU: &str = "node_cpu_seconds_total";
 
 pub(crate) fn open(scraper: &Rc<Scraper>, component: String, url: Url) -> Poller {
     let name = observer_name("node exporter", &url);
-    let about =
-        About { name, kind: "node exporter", components: vec![component.clone()], period: PERIOD, refresh: PERIOD };
+    let about = About {
+        name,
+        kind: "node exporter",
+        components: vec![component.clone()],
+        period: PERIOD,
+        refresh: PERIOD,
+        machines: Vec::new(),
+    };
     let scraper = Rc::clone(scraper);
     Poller::new(about, async move || {
         Ok(Readings::of(&component, Role::Host, reading(&*scraper.page(&url, PERIOD).await?)?))
