@@ -1,19 +1,22 @@
-//! The sender as the audit calls it: its operations, spread over its instances, and what their replies mean.
+//! The sender as the audit calls it: its operations, spread over its instances, and why one failed.
+
+mod status;
 
 use std::{cell::Cell, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, header};
-use loadline_core::delivery::{Id, Moment, Outcome, SenderTimes, State, Trigger};
+use loadline_core::delivery::{Id, Moment, Outcome, Trigger};
 use loadline_load::{Called, Caller, Failure, Network, NetworkError, Reach};
 use loadline_plan::{
-    Action, Address, Check, JsonPath, Operation, Request, Scenario, Step, basic_auth,
+    Action, Address, Check, Operation, Request, Scenario, Step, basic_auth,
     http::RequestTemplate,
-    sender::{Api, Given, Sender, SenderOperation, StatusShape},
+    sender::{Api, Given, Sender, SenderOperation},
     template::{RenderError, Value, Values},
 };
 
-use crate::{Clock, Secrets, receiver::events::first};
+pub use self::status::Looked;
+use crate::{Clock, Secrets};
 
 /// A page of a thousand executions, or of metrics, fits many times over.
 const MAX_BODY: u64 = 8 << 20;
@@ -54,15 +57,6 @@ pub struct Triggered {
     pub reply: Reply,
 }
 
-/// One execution, as a status look-up has it.
-#[derive(Debug, Clone)]
-pub struct Looked {
-    pub id: Option<Id>,
-    pub state: State,
-    pub text: Arc<str>,
-    pub times: SenderTimes,
-}
-
 impl Job {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_str())
@@ -71,7 +65,7 @@ impl Job {
 
 impl Reply {
     /// Whether it failed before any byte of its last request was sent.
-    pub fn is_unsent(&self) -> bool {
+    fn is_unsent(&self) -> bool {
         self.failure.as_ref().is_some_and(|failure| UNSENT.contains(&&*failure.name()))
     }
 }
@@ -169,47 +163,6 @@ impl Remote {
         let error = reply.failure.as_ref().map(|failure| failure.name().into());
         let Reply { started_at, ended_at, status: status_code, .. } = reply;
         Triggered { trigger: Trigger { started_at, ended_at, outcome, status_code, error }, id, reply }
-    }
-
-    /// Reads the reply to a `status` operation. A 404 is an answer.
-    pub fn one(&self, reply: &Reply) -> Result<Looked, String> {
-        match reply.status {
-            Some(404) => Ok(Looked { id: None, state: State::Missing, text: "".into(), times: SenderTimes::default() }),
-            _ => self.looked(self.readable(reply)?, &reply.body),
-        }
-    }
-
-    /// Reads the reply to a `list` operation.
-    pub fn page(&self, reply: &Reply) -> Result<Vec<Looked>, String> {
-        let shape = self.readable(reply)?;
-        let items = shape.items.as_ref().and_then(|path| path.find(&reply.body).ok());
-        let items = items.ok_or("the list of executions is not JSON")?;
-        items.iter().map(|item| self.looked(shape, item.as_str().as_bytes())).collect()
-    }
-
-    fn readable(&self, reply: &Reply) -> Result<&StatusShape, String> {
-        match self.explain(reply) {
-            Some(why) => Err(why),
-            None => self.sender.status.as_ref().ok_or_else(|| "the sender file has no `status`".to_owned()),
-        }
-    }
-
-    fn looked(&self, shape: &StatusShape, json: &[u8]) -> Result<Looked, String> {
-        let field = |path: &Option<JsonPath>| first(path.as_ref()?, json);
-        let time = |path| field(path)?.parse().ok();
-        let text = first(&shape.status, json).ok_or("a reply has nothing at the sender file's `fields.status`")?;
-        let is_in = |words: &[String]| words.iter().any(|word| *word == text);
-        let state = match (is_in(&shape.delivered), is_in(&shape.failed)) {
-            (true, _) => State::Delivered,
-            (_, true) => State::Failed,
-            _ => State::Pending,
-        };
-        let times = SenderTimes {
-            scheduled_at: time(&shape.scheduled_at),
-            fired_at: time(&shape.fired_at),
-            created_at: time(&shape.created_at),
-        };
-        Ok(Looked { id: field(&shape.id).map(Id::from), state, text: text.into(), times })
     }
 
     /// Why a call failed, with the remedy and without secrets.

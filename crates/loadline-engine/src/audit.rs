@@ -2,6 +2,7 @@
 
 mod capacity;
 mod case;
+mod catalogue;
 mod diagnostics;
 mod fault;
 mod neighbour;
@@ -36,7 +37,7 @@ use loadline_plan::{
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::options::{AuditOptions, Scenario};
+pub use self::{catalogue::Scenario, options::AuditOptions};
 use self::{fault::Ours, session::Session};
 
 /// How long an interrupted audit waits for the id of a job that is being created, so that it can delete it.

@@ -123,6 +123,15 @@ impl Execution {
     pub fn outcome(&self) -> Outcome {
         self.trigger.as_ref().map_or(Outcome::Accepted, |trigger| trigger.outcome)
     }
+
+    /// When the sender came to owe it.
+    pub fn owed_from(&self, case: &Case) -> Moment {
+        self.trigger.as_ref().map(|trigger| trigger.ended_at).or(self.times.scheduled_at).unwrap_or(case.began_at)
+    }
+
+    pub fn trigger_type(&self) -> &'static str {
+        if self.trigger.is_some() { "manual" } else { "scheduled" }
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Callback, Case, Execution, History, Moment, Outcome, Reply, StoredAttempt};
+use super::{Callback, Case, Execution, History, Moment, Outcome, PREFLIGHT, Reply, StoredAttempt};
 
 pub struct Index<'a> {
     history: &'a History,
@@ -68,6 +68,11 @@ impl<'a> Index<'a> {
         })
     }
 
+    /// The preflight's executions are judged, but are no samples.
+    pub fn samples(&self) -> impl Iterator<Item = Delivery<'_>> {
+        self.deliveries().filter(|delivery| delivery.case.scenario != PREFLIGHT)
+    }
+
     /// The callbacks of each id that no execution has.
     pub fn unknown(&self) -> impl Iterator<Item = &[&'a Callback]> {
         self.callbacks[self.starts[self.starts.len() - 1]..].chunk_by(|a, b| a.execution_id == b.execution_id)
@@ -79,10 +84,8 @@ impl<'a> Delivery<'a> {
         self.execution.outcome()
     }
 
-    /// When the sender came to owe it.
     pub fn owed_from(&self) -> Moment {
-        let triggered = self.execution.trigger.as_ref().map(|trigger| trigger.ended_at);
-        triggered.or(self.execution.times.scheduled_at).unwrap_or(self.case.began_at)
+        self.execution.owed_from(self.case)
     }
 
     /// When it was triggered, or due.
@@ -110,7 +113,7 @@ impl<'a> Delivery<'a> {
         }
         if !unmatched.is_empty() {
             attempts.extend(unmatched.into_iter().map(|stored| Attempt { stored: Some(stored), ..Attempt::default() }));
-            attempts.sort_by_key(|it| it.callback.map(|it| it.arrived_at).or(it.stored.and_then(|it| it.started_at)));
+            attempts.sort_by_key(Attempt::began_at);
         }
         let mut accepted = false;
         for (number, attempt) in (1..).zip(&mut attempts) {
@@ -122,6 +125,10 @@ impl<'a> Delivery<'a> {
 }
 
 impl Attempt<'_> {
+    pub(super) fn began_at(&self) -> Option<Moment> {
+        self.callback.map(|it| it.arrived_at).or(self.stored.and_then(|it| it.started_at))
+    }
+
     pub fn status_code(&self) -> Option<u16> {
         match self.callback.map(|callback| callback.reply) {
             Some(Reply::Answered(status)) => Some(status),

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{Attempt, Delivery, Moment, Outcome, Promises};
+use super::{Attempt, Delivery, History, Moment, Outcome, Promises};
 use crate::units::to_millis;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,18 +87,23 @@ impl Delivery<'_> {
 }
 
 impl Attempt<'_> {
-    /// The measures that each attempt has.
-    pub fn measurements(&self, previous: Option<&Self>, promises: &Promises) -> [(Measure, Measurement); 4] {
+    /// The measures that each attempt has. `all` is its execution's attempts.
+    pub fn measurements(&self, all: &[Self], history: &History, promises: &Promises) -> [(Measure, Measurement); 4] {
         use Provenance::{DatabaseObserved, Derived, DirectlyObserved};
         let between = Measurement::between;
         let (started, finished) = self.stored.map_or((None, None), |stored| (stored.started_at, stored.finished_at));
         let (arrived, ended) = self.callback.map_or((None, None), |it| (Some(it.arrived_at), it.ended_at));
-        let previous = previous.filter(|_| !self.duplicate);
+        let previous = self.number.checked_sub(2).and_then(|position| all.get(position)).filter(|_| !self.duplicate);
         let actual = match previous.and_then(|previous| previous.stored?.finished_at).filter(|_| started.is_some()) {
             Some(finished) => between(Some(finished), started, DatabaseObserved, ""),
             None => between(previous.and_then(|it| it.callback?.ended_at), arrived, Derived, "not a retry"),
         };
-        let stated = promises.wait_after(self.number.saturating_sub(1));
+        // After a fault the wait may be for a lease to run out, and the count of attempts may start again.
+        let is_undisturbed = || {
+            let span = all.first().and_then(Self::began_at).zip(self.began_at());
+            span.is_none_or(|(first, own)| history.fault_during(first, own).is_none())
+        };
+        let stated = promises.wait_after(self.number.saturating_sub(1)).filter(|_| is_undisturbed());
         let error = actual.value_ms.zip(stated).map(|(actual, stated)| actual - to_millis(stated));
         [
             (Measure::WebhookRtt, between(started, finished, DatabaseObserved, NO_DATABASE)),

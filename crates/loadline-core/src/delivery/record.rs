@@ -213,6 +213,11 @@ impl Audit {
         self.history.cases.iter().zip(&self.judgement.summaries)
     }
 
+    /// All but the preflight's.
+    pub fn measured_cases(&self) -> impl Iterator<Item = (&super::Case, &Summary)> {
+        self.cases().filter(|(case, _)| case.scenario != PREFLIGHT)
+    }
+
     /// The worst status, except that a skipped scenario counts only when all were.
     pub fn status(&self) -> ScenarioStatus {
         let statuses = self.scenarios.iter().map(|scenario| scenario.status);

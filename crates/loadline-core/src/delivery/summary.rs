@@ -97,8 +97,7 @@ impl Summing {
         if execution.warmup {
             return;
         }
-        let previous = std::iter::once(None).chain(attempts.iter().map(Some));
-        let each = attempts.iter().zip(previous).flat_map(|(it, previous)| it.measurements(previous, promises));
+        let each = attempts.iter().flat_map(|attempt| attempt.measurements(&attempts, history, promises));
         for (measure, measurement) in delivery.measurements().into_iter().chain(each) {
             self.values[measure as usize].extend(measurement.value_ms);
         }

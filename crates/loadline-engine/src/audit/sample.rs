@@ -114,9 +114,7 @@ impl Session<'_> {
     pub fn expectation(&self, open: &Open, position: usize, progress: Progress) -> Expectation {
         let promises = &self.remote.sender.promises;
         let history = self.history.borrow();
-        let execution = &history.executions[position];
-        let began =
-            execution.trigger.as_ref().map(|it| it.ended_at).or(execution.times.scheduled_at).unwrap_or_default();
+        let began = history.executions[position].owed_from(&history.cases[open.number()]);
         let (owes_callback, since, wait) = match progress {
             Progress { attempts: 0, .. } => {
                 let wait = if open.hook.script.is_empty() { promises.closed_port_wait() } else { Duration::ZERO };

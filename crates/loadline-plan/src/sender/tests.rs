@@ -99,9 +99,15 @@ fn an_empty_or_undecodable_secret_is_refused() {
 fn the_documented_stack_of_processes_has_a_database_to_fault_and_no_stand_in() {
     let recipe = include_str!("../../../../docs/faults.md").split("```yaml").nth(1).unwrap().split("```").next();
     let operations = BUILT_IN[1].1.split("\nmanaged:").next();
-    let file = SenderFile::parse(Source::new("cronlite.yaml", [operations.unwrap(), recipe.unwrap()].concat())).unwrap();
-    let inputs =
-        Inputs { base_urls: &[], api_key: Some("key"), secrets: &[], timings: &Timings::default(), environment: &|_| None };
+    let file =
+        SenderFile::parse(Source::new("cronlite.yaml", [operations.unwrap(), recipe.unwrap()].concat())).unwrap();
+    let inputs = Inputs {
+        base_urls: &[],
+        api_key: Some("key"),
+        secrets: &[],
+        timings: &Timings::default(),
+        environment: &|_| None,
+    };
     let choice = StackChoice { backend: crate::stack::Backend::Process, project: None, overrides: None };
     let managed = file.lay_out(&choice, &inputs, None, "abc").unwrap();
     assert!(matches!(&managed.store, Some(Store::Service(name)) if name == "postgres") && !managed.is_stand_in());

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use loadline_core::delivery::{Attempt, Audit, Delivery, Index, Measure, Moment, Outcome};
 
-use super::json::{samples, trigger_type};
 use crate::spreadsheet::{decimal, text, whole};
 
 const FACTS: [&str; 20] = [
@@ -44,13 +43,14 @@ const MEASURES: [Measure; 8] = [
 pub(super) fn write(audit: &Audit, index: &Index, out: &mut impl Write) -> io::Result<()> {
     let mut writer = csv::Writer::from_writer(out);
     writer.write_record(FACTS.into_iter().chain(MEASURES.map(Measure::name)).chain(["measurement_provenance"]))?;
-    for delivery in samples(index) {
+    for delivery in index.samples() {
         let mut attempts = delivery.attempts();
         if attempts.is_empty() {
             attempts.push(Attempt::default());
         }
-        for attempt in attempts {
-            let all = [&delivery.measurements()[..], &attempt.measurements(None, &audit.promises)].concat();
+        for &attempt in &attempts {
+            let own = attempt.measurements(&attempts, &audit.history, &audit.promises);
+            let all = [&delivery.measurements()[..], &own].concat();
             let shown = MEASURES.iter().filter_map(|shown| all.iter().find(|(measure, _)| measure == shown));
             let provenance = shown.clone().map(|(measure, it)| format!("{}={}", measure.name(), it.provenance.name()));
             let provenance = provenance.collect::<Vec<_>>().join(";");
@@ -81,7 +81,7 @@ fn facts(audit: &Audit, Delivery { execution, case, .. }: Delivery, attempt: Att
         callback.and_then(|it| it.signature.is_valid()).map(|valid| valid.to_string()).unwrap_or_default(),
         attempt.duplicate.to_string(),
         execution.warmup.to_string(),
-        trigger_type(execution).to_owned(),
+        execution.trigger_type().to_owned(),
         name(execution.status.as_ref().map(|status| &*status.text)),
         name(attempt.error_class().or(trigger_error.as_deref())),
         time(execution.times.scheduled_at),

@@ -8,8 +8,8 @@ use loadline_core::{
 };
 
 use super::{
-    CSV_FILE, HTML_FILE, JSON_FILE, MARKDOWN_FILE, answer, faults, findings,
-    timings::{self, measured, name},
+    CSV_FILE, HTML_FILE, JSON_FILE, MARKDOWN_FILE, answer, capacity, faults, findings,
+    timings::{self, name},
 };
 use crate::{
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -117,7 +117,7 @@ fn scenarios(audit: &Audit) -> Block {
 }
 
 fn throughput(audit: &Audit) -> Vec<Block> {
-    let rows = measured(audit).filter(|(_, summary)| summary.counts.accepted > 0).map(|(case, it)| {
+    let rows = audit.measured_cases().filter(|(_, summary)| summary.counts.accepted > 0).map(|(case, it)| {
         let rates =
             [it.success_rate, it.retry_rate, it.permanent_failure_rate, it.duplicate_rate, it.signature_failure_rate];
         let mut row =
@@ -127,7 +127,7 @@ fn throughput(audit: &Audit) -> Vec<Block> {
     });
     let names = ["Case", "Accepted", "Deliveries", "Success", "Retried", "Given up", "Duplicated", "Bad signatures"];
     let note = "These are the rates that each case happened to run at. Only the `capacity` scenario finds a capacity.";
-    vec![Block::Table(Table::new(&names, &[0], rows)), Block::Note(note.to_owned()), faults::stages(audit)]
+    vec![Block::Table(Table::new(&names, &[0], rows)), Block::Note(note.to_owned()), capacity::stages(audit)]
 }
 
 fn tallied<K: Display>(counts: &BTreeMap<K, u64>) -> Cell {
@@ -135,7 +135,7 @@ fn tallied<K: Display>(counts: &BTreeMap<K, u64>) -> Cell {
 }
 
 fn failures(audit: &Audit) -> Vec<Block> {
-    let rows = measured(audit).filter(|(_, it)| it.counts != Default::default()).map(|(case, summary)| {
+    let rows = audit.measured_cases().filter(|(_, it)| it.counts != Default::default()).map(|(case, summary)| {
         vec![
             name(case).into(),
             tallied(&summary.trigger_statuses),

@@ -1,4 +1,4 @@
-//! What was done to the sender and how it recovered, and the rate that it sustained.
+//! What was done to the sender, how it recovered, and the triggers that failed meanwhile.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use loadline_core::{
 use crate::{
     Answer,
     document::{Block, Cell, Table, Tone},
-    wording::{counted, rate},
+    wording::counted,
 };
 
 pub(super) fn table(audit: &Audit) -> Block {
@@ -29,22 +29,6 @@ pub(super) fn table(audit: &Audit) -> Block {
     });
     let names = ["Scenario", "Fault", "Landed", "At", "Lasted", "Failed over", "Recovered", "Drained", "Explains"];
     Block::Table(Table::new(&names, &[0, 1, 2], rows))
-}
-
-pub(super) fn stages(audit: &Audit) -> Block {
-    let rows = audit.observations.capacity.iter().flat_map(|report| &report.phases).map(|phase| {
-        // An overloaded sender delivers all in the end, so the time that it took to catch up counts.
-        let took = phase.ended_at.duration_since(phase.started_at).as_secs_f64();
-        let delivered = if phase.stable { phase.achieved_rate } else { phase.requests.succeeded as f64 / took };
-        vec![
-            phase.name.as_str().into(),
-            phase.target_rate.map(|offered| rate(offered.get())).into(),
-            rate(delivered).into(),
-            phase.latency.p95_ms.map(show_millis).into(),
-            if phase.kind.is_measured() { phase.reason.as_deref().unwrap_or("stable") } else { "not judged" }.into(),
-        ]
-    });
-    Block::Table(Table::new(&["Stage of capacity", "Offered", "Delivered", "p95", "Verdict"], &[0, 4], rows))
 }
 
 pub(super) fn summarise(audit: &Audit, answer: &mut Answer) {
@@ -85,14 +69,5 @@ pub(super) fn summarise(audit: &Audit, answer: &mut Answer) {
     if unknown > 0 {
         let [unknown, settled] = [unknown, settled].map(show_count);
         answer.row("Unknown triggers", &format!("{unknown}, of which {settled} turned out to be delivered"));
-    }
-    if let Some(report) = audit.observations.capacity.as_ref().filter(|report| report.stable().is_some()) {
-        let bound = if report.lower_bound { "≥ " } else { "" };
-        let edge = report.first_unstable_rate.zip(report.saturation_reason.as_ref());
-        let edge = edge.map(|(at, why)| format!("; at {}, {why}", rate(at.get()))).unwrap_or_default();
-        answer.row("Sustained", &format!("{bound}{} delivered{edge}", rate(report.last_stable_rate)));
-        if report.safe_capacity > 0.0 {
-            answer.row("Safe capacity", &format!("{bound}{}", rate(report.safe_capacity)));
-        }
     }
 }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use loadline_core::delivery::{
-    Aftermath, Audit, Callback, Case, Delivery, Execution, Fault, Finding, Index, Measure, Measurement, PREFLIGHT,
-    Roll, Strays, Summary,
+    Aftermath, Audit, Callback, Case, Delivery, Execution, Fault, Finding, Index, Measure, Measurement, Roll, Strays,
+    Summary,
 };
 use serde::{Serialize, Serializer};
 
@@ -73,29 +73,19 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Each<F> {
     }
 }
 
-/// The preflight's executions are judged, but are no samples.
-pub(super) fn samples<'a>(index: &'a Index) -> impl Iterator<Item = Delivery<'a>> {
-    index.deliveries().filter(|delivery| delivery.case.scenario != PREFLIGHT)
-}
-
-pub(super) fn trigger_type(execution: &Execution) -> &'static str {
-    if execution.trigger.is_some() { "manual" } else { "scheduled" }
-}
-
 fn entry<'a>(audit: &Audit, delivery: Delivery<'a>) -> ExecutionEntry<'a> {
     let attempts = delivery.attempts();
-    let previous = std::iter::once(None).chain(attempts.iter().map(Some));
-    let entries = attempts.iter().zip(previous).map(|(attempt, previous)| AttemptEntry {
+    let entries = attempts.iter().map(|attempt| AttemptEntry {
         attempt: attempt.number,
         duplicate: attempt.duplicate,
         callback: attempt.callback,
-        measurements: attempt.measurements(previous, &audit.promises),
+        measurements: attempt.measurements(&attempts, &audit.history, &audit.promises),
     });
     ExecutionEntry {
         scenario: &delivery.case.scenario,
         job_id: delivery.case.job_id.as_deref(),
         target_url: &delivery.case.target_url,
-        trigger_type: trigger_type(delivery.execution),
+        trigger_type: delivery.execution.trigger_type(),
         execution: delivery.execution,
         measurements: delivery.measurements(),
         attempts: entries.collect(),
@@ -120,7 +110,7 @@ pub(super) fn write(audit: &Audit, index: &Index, out: &mut impl Write) -> io::R
         strays: &audit.judgement.strays,
         cases: Each(|| audit.cases().map(|(case, summary)| CaseEntry { case, summary })),
         unknown_callbacks: index.unknown().flatten().copied().collect(),
-        executions: Each(|| samples(index).map(|delivery| entry(audit, delivery))),
+        executions: Each(|| index.samples().map(|delivery| entry(audit, delivery))),
     };
     match audit.history.executions.len() {
         ..=MOST_INDENTED => serde_json::to_writer_pretty(&mut *out, &document)?,

@@ -1,7 +1,7 @@
 //! Distributions as tables, and deliveries drawn against time.
 
 use loadline_core::{
-    delivery::{Audit, Case, Distribution, Index, Measure, PREFLIGHT, Scripted, Summary},
+    delivery::{Audit, Case, Distribution, Index, Measure, Moment, Scripted},
     units::{show_count, show_millis, show_number},
 };
 
@@ -13,17 +13,14 @@ use crate::{
     },
 };
 
-pub(super) fn measured(audit: &Audit) -> impl Iterator<Item = (&Case, &Summary)> {
-    audit.cases().filter(|(case, _)| case.scenario != PREFLIGHT)
-}
-
 pub(super) fn name(case: &Case) -> String {
     if case.label == case.scenario { case.label.clone() } else { format!("{} / {}", case.scenario, case.label) }
 }
 
 /// The first case whose receiver simply accepts, from a trigger.
 pub(super) fn headline(audit: &Audit) -> Option<String> {
-    let mut plain = measured(audit).filter(|(case, _)| case.script == [Scripted::ACCEPT] && case.recurrence.is_none());
+    let mut plain =
+        audit.measured_cases().filter(|(case, _)| case.script == [Scripted::ACCEPT] && case.recurrence.is_none());
     let (case, timing) = plain.find_map(|(case, it)| Some((case, it.timings.get(&Measure::EndToEndDelivery)?)))?;
     let [p50, max] = [timing.p50, timing.max].map(show_millis);
     Some(format!("p50 {p50}, max {max} in {}", name(case)))
@@ -31,7 +28,7 @@ pub(super) fn headline(audit: &Audit) -> Option<String> {
 
 /// A table for each measure, with a row for each case that has it.
 pub(super) fn of_cases(audit: &Audit, measures: &[Measure], recurring: bool) -> Vec<Block> {
-    let cases = || measured(audit).filter(|(case, _)| case.recurrence.is_some() == recurring);
+    let cases = || audit.measured_cases().filter(|(case, _)| case.recurrence.is_some() == recurring);
     let rows = |measure| cases().filter_map(move |(case, summary)| Some((name(case), summary.timings.get(measure)?)));
     measures.iter().map(|measure| table(measure.name(), rows(measure))).collect()
 }
@@ -62,11 +59,11 @@ pub(super) fn table<'a>(title: &str, rows: impl IntoIterator<Item = (String, &'a
 /// A dot for each triggered execution, or the slowest of each slice of time where there are too many.
 pub(super) fn chart(audit: &Audit, index: &Index) -> Option<Block> {
     const SLICES: usize = 600;
-    let seconds = |at: loadline_core::delivery::Moment| at.since(audit.started_at).as_secs_f64();
-    let end = measured(audit).filter_map(|(case, _)| case.ended_at).max().unwrap_or(audit.finished_at);
+    let seconds = |at: Moment| at.since(audit.started_at).as_secs_f64();
+    let end = audit.measured_cases().filter_map(|(case, _)| case.ended_at).max().unwrap_or(audit.finished_at);
     let length = seconds(end).max(1e-3);
     let mut slowest: Vec<Option<Dot>> = vec![None; SLICES + 1];
-    for delivery in super::json::samples(index).filter(|delivery| !delivery.execution.warmup) {
+    for delivery in index.samples().filter(|delivery| !delivery.execution.warmup) {
         let (Some(trigger), Some(first)) = (&delivery.execution.trigger, delivery.callbacks.first()) else { continue };
         let (x, y) = (seconds(trigger.started_at), first.arrived_at.millis_since(trigger.started_at));
         let slot = &mut slowest[((x / length * SLICES as f64) as usize).min(SLICES)];
@@ -78,7 +75,7 @@ pub(super) fn chart(audit: &Audit, index: &Index) -> Option<Block> {
     let y = Axis::fitting(dots.iter().map(|dot| dot.y), show_millis);
     let mut chart =
         Chart::new("From trigger to first callback (the slowest, where they crowd)", Axis::elapsed(length), y);
-    for (case, _) in measured(audit).filter(|(case, _)| case.recurrence.is_none()) {
+    for (case, _) in audit.measured_cases().filter(|(case, _)| case.recurrence.is_none()) {
         let (from, to) = (seconds(case.began_at), seconds(case.ended_at.unwrap_or(end)));
         chart.tips.push((from.midpoint(to), name(case)));
     }

@@ -415,6 +415,13 @@ fn formulas_give_the_stated_differences_and_leave_out_warm_ups() {
 }
 
 #[test]
+fn a_redelivery_after_a_fault_has_a_wait_but_no_backoff_error() {
+    let story = story().attempt(20, Reply::HungUp).attempt(9000, OK).fault(15, 100, true);
+    let timings = story.judged().summaries.remove(0).timings;
+    assert!(timings.contains_key(&Measure::RetryBackoffActual) && !timings.contains_key(&Measure::RetryBackoffError));
+}
+
+#[test]
 fn a_hundred_thousand_clean_executions_raise_nothing() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut story = story().attempt(20, OK);
