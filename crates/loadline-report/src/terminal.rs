@@ -1,5 +1,6 @@
 //! A document as plain text in columns.
 
+use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
@@ -7,10 +8,25 @@ use crate::{
     document::{Align, Block, Document, one_line},
 };
 
-/// An answer alone, set apart from the progress above it.
-pub fn answer(answer: &Answer) -> String {
-    let parts = [answer.headline.clone(), facts(&answer.rows), answer.advice.join("\n")];
-    parts.iter().filter(|part| !part.is_empty()).map(|part| format!("\n{part}\n")).collect()
+/// With less room than this, the terminal is left to break the lines.
+const NARROWEST_COLUMN: usize = 24;
+
+/// An answer alone, set apart from the progress above it. Given a width, lines break between words, and values keep
+/// to their column.
+pub fn answer(answer: &Answer, width: Option<usize>) -> String {
+    let fill = |text: &str, indent: usize| {
+        let Some(width) = width.filter(|width| *width >= indent + NARROWEST_COLUMN) else { return text.to_owned() };
+        let margin = " ".repeat(indent);
+        let options = Options::new(width).word_splitter(WordSplitter::NoHyphenation).break_words(false);
+        textwrap::fill(text, options.subsequent_indent(&margin))
+    };
+    let names = answer.rows.iter().map(|(name, _)| name.width()).max().unwrap_or(0);
+    let parts = [
+        vec![fill(&answer.headline, 0)],
+        facts(&answer.rows).lines().map(|row| fill(row, names + 4)).collect(),
+        answer.advice.iter().map(|advice| fill(advice, 0)).collect(),
+    ];
+    parts.iter().filter(|lines| !lines.is_empty()).map(|lines| format!("\n{}\n", lines.join("\n"))).collect()
 }
 
 pub fn render(document: &Document) -> String {
@@ -55,4 +71,17 @@ fn columns<'a>(aligns: &[Align], rows: impl Iterator<Item = Vec<&'a str>>) -> St
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_value_keeps_to_its_column() {
+        let mut long = Answer::new("Passed");
+        long.row("Why", "the backlog kept growing, so try --max-rate");
+        assert_eq!(answer(&long, None), "\nPassed\n\n  Why  the backlog kept growing, so try --max-rate\n");
+        assert_eq!(answer(&long, Some(45)), "\nPassed\n\n  Why  the backlog kept growing, so try\n       --max-rate\n");
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::{
     fmt::Display,
-    io::{self, BufWriter, Stdout, Write},
+    io::{self, BufWriter, IsTerminal, Stdout, Write},
 };
 
-pub use loadline_report::terminal::answer;
+use loadline_report::{Answer, terminal};
 
 use crate::exit::Fatal;
 
@@ -32,4 +32,10 @@ pub fn progress(line: impl Display) {
 /// Text from a target, made safe for a terminal: it could otherwise move the cursor or set the title.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+/// Fitted to the terminal. In a file or a pipe, each row stays one line.
+pub fn answer(answer: &Answer) -> String {
+    let size = io::stdout().is_terminal().then(ratatui::crossterm::terminal::size).and_then(Result::ok);
+    terminal::answer(answer, size.map(|(columns, _)| columns.into()))
 }

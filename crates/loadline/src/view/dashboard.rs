@@ -13,7 +13,7 @@ use ratatui::{
     layout::{Constraint, Layout, Rect},
     style::{Color, Style, Stylize},
     text::Line,
-    widgets::{Block, BorderType, LineGauge, Paragraph, Row, Sparkline, Table},
+    widgets::{Block, BorderType, LineGauge, Paragraph, Row, Sparkline, Table, Wrap},
 };
 
 use super::lines::{mode_of, offered, p95};
@@ -74,7 +74,8 @@ impl Dashboard {
         let [header, gauge, counts, charts, components, log] =
             Layout::vertical(heights.into_iter().chain([Constraint::Fill(1)])).horizontal_margin(1).areas(frame.area());
 
-        frame.render_widget(Line::from(self.log().next().unwrap_or_default()).bold(), header);
+        let title = Paragraph::new(self.log().next().unwrap_or_default());
+        frame.render_widget(title.bold().wrap(Wrap { trim: true }), header);
         let done = self.elapsed.min(self.planned);
         let draining = if self.elapsed > self.planned { ", draining" } else { "" };
         let label =
@@ -86,10 +87,12 @@ impl Dashboard {
         );
         let Requests { succeeded, failed, missed, .. } = self.requests;
         let [succeeded, failed, missed, in_flight] = [succeeded, failed, missed, self.in_flight].map(show_count);
-        frame.render_widget(
-            format!("{succeeded} succeeded, {failed} failed, {missed} missed, {in_flight} in flight"),
-            counts,
-        );
+        let tally = match self.mode {
+            // A session succeeds only when its stage ends.
+            Mode::Idle => format!("{in_flight} opening or held, {failed} failed, {missed} missed"),
+            _ => format!("{succeeded} succeeded, {failed} failed, {missed} missed, {in_flight} in flight"),
+        };
+        frame.render_widget(tally, counts);
 
         let [left, right] = Layout::horizontal([Constraint::Fill(1); 2]).areas(charts);
         let latest = self.history.back();
@@ -103,7 +106,8 @@ impl Dashboard {
             let cells = [Some(name.clone()), wording::cpu(usage), wording::memory(usage)];
             Row::new(cells.map(|cell| cell.unwrap_or_else(|| "unknown".to_owned())))
         });
-        let table = Table::new(rows, [Constraint::Length(24), Constraint::Length(30), Constraint::Fill(1)]);
+        let names = self.components.keys().map(String::len).max().unwrap_or(0).clamp(9, 24) as u16 + 1;
+        let table = Table::new(rows, [Constraint::Length(names), Constraint::Length(30), Constraint::Fill(1)]);
         frame.render_widget(table.header(Row::new(["Component", "CPU", "Memory"]).dim()), components);
 
         let recent = self.log.iter().skip(self.log.len().saturating_sub(log.height.into()).max(1));
@@ -175,6 +179,9 @@ mod tests {
     fn idle_sessions_are_counts() {
         let screen = screen(Load::Idle { sessions: 400 });
         assert!(screen.contains("confirm at 400 sessions") && screen.contains("Open sessions: 399"), "{screen}");
-        assert!(!screen.contains("/s") && !screen.contains("Throughput"), "{screen}");
+        assert!(
+            !screen.contains("/s") && !screen.contains("Throughput") && screen.contains("7 opening or held"),
+            "{screen}"
+        );
     }
 }
