@@ -9,6 +9,7 @@ mod discover;
 mod fixed;
 mod generators;
 mod interruption;
+mod manual;
 mod matrix;
 mod mcp;
 mod mcp_python;
