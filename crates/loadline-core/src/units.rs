@@ -208,6 +208,9 @@ pub fn parse_positive_duration(text: &str) -> Result<Duration, UnitError> {
         .ok_or_else(|| UnitError::new(text, "a duration above zero, such as 250ms, 30s or 5m"))
 }
 
+/// The largest size that any setting takes, far below where sums of sizes overflow.
+const MAX_BYTES: u64 = 1 << 50;
+
 /// Parses `512`, `64KiB`, `512m` or `2GB`. Every unit is a power of 1024, as Docker has them.
 pub fn parse_bytes(text: &str) -> Result<u64, UnitError> {
     let lower = text.trim().to_ascii_lowercase();
@@ -217,9 +220,9 @@ pub fn parse_bytes(text: &str) -> Result<u64, UnitError> {
         .position(|prefix| matches!(unit.strip_prefix(prefix), Some("" | "b" | "i" | "ib")));
     let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32));
     bytes
-        .filter(|bytes| *bytes >= 1.0)
+        .filter(|bytes| (1.0..=MAX_BYTES as f64).contains(bytes))
         .map(|bytes| bytes as u64)
-        .ok_or_else(|| UnitError::new(text, "a size, such as 64KiB, 512MiB or 2GiB"))
+        .ok_or_else(|| UnitError::new(text, "a size, such as 64KiB, 512MiB or 2GiB, of at most 1024TiB"))
 }
 
 pub fn to_millis(duration: Duration) -> f64 {
@@ -326,7 +329,11 @@ mod tests {
             ["512", "64KiB", "512m", "1.5 GB"].map(|text| parse_bytes(text).unwrap()),
             [512, 64 << 10, 512 << 20, 3 << 29]
         );
-        assert!(["", "0", "-1m", "big", "1q"].iter().all(|text| parse_bytes(text).is_err()));
+        assert!(
+            ["", "0", "-1m", "big", "1q", "1222222222222222222222222222.5m"]
+                .iter()
+                .all(|text| parse_bytes(text).is_err())
+        );
     }
 
     #[test]
