@@ -2,7 +2,9 @@
 
 use std::{
     borrow::Cow,
+    fmt,
     io::Write,
+    marker::PhantomData,
     sync::atomic::{AtomicU64, Ordering},
     time::Instant,
 };
@@ -11,7 +13,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 use loadline_plan::mcp::Revision;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, MapAccess, Visitor, value::MapAccessDeserializer},
+};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::Failure;
@@ -115,48 +120,68 @@ struct Envelope<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
     #[serde(borrow)]
-    method: Option<Cow<'a, str>>,
-    result: Option<Flags>,
-    error: Option<Code>,
+    method: Option<Text<'a>>,
+    #[serde(borrow)]
+    result: Option<Object<Flags<'a>>>,
+    error: Option<Object<Code>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Flags {
+struct Flags<'a> {
     is_error: Option<bool>,
-    result_type: Option<ResultType>,
+    #[serde(borrow)]
+    result_type: Option<Text<'a>>,
 }
 
+/// serde borrows a `Cow` only when it is a field by itself.
 #[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum ResultType {
-    Complete,
-    InputRequired,
-    #[serde(other)]
-    Unknown,
-}
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
 struct Code {
     code: i64,
 }
 
+/// A struct that must be written as a JSON object. serde would also take an array of its fields' values.
+struct Object<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Members<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Members<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(members))
+            }
+        }
+        deserializer.deserialize_map(Members(PhantomData)).map(Self)
+    }
+}
+
 impl Incoming {
     pub fn read(message: Bytes, read_at: Instant) -> Self {
-        let Ok(Envelope { id, method, result, error }) = serde_json::from_slice(&message) else { return Self::Other };
+        let Ok(Object(Envelope { id, method, result, error })) = serde_json::from_slice(&message) else {
+            return Self::Other;
+        };
         let answer = |id, member| Self::Answer(format!(r#"{{"jsonrpc":"2.0","id":{id},{member}}}"#).into());
         // A server's requests have ids of their own, which may equal ours, so `method` is looked at first.
-        let verdict = match (method.as_deref(), id, error, result) {
+        let verdict = match (method.as_ref().map(|text| &*text.0), id, error, result) {
             (Some("ping"), Some(id), ..) => return answer(id, r#""result":{}"#),
             (Some(_), Some(id), ..) => return answer(id, r#""error":{"code":-32601,"message":"Method not found"}"#),
             (Some("notifications/subscriptions/acknowledged"), ..) => return Self::Acknowledged,
             (Some(_), ..) | (None, _, None, None) => return Self::Other,
-            (None, _, Some(Code { code }), _) => Verdict::Error(code),
-            (None, _, None, Some(flags)) => match flags.result_type {
-                Some(ResultType::InputRequired) => Verdict::InputRequired,
-                Some(ResultType::Unknown) => Verdict::Unknown,
-                _ if flags.is_error == Some(true) => Verdict::ToolError,
-                _ => Verdict::Complete,
+            (None, _, Some(Object(Code { code })), _) => Verdict::Error(code),
+            (None, _, None, Some(Object(flags))) => match flags.result_type.as_ref().map(|text| &*text.0) {
+                None | Some("complete") if flags.is_error == Some(true) => Verdict::ToolError,
+                None | Some("complete") => Verdict::Complete,
+                Some("input_required") => Verdict::InputRequired,
+                Some(_) => Verdict::Unknown,
             },
         };
         let id = id.and_then(|id| id.get().parse().ok());
@@ -202,7 +227,7 @@ impl Reply {
     }
 }
 
-pub fn invalid(why: impl std::fmt::Display) -> Failure {
+pub fn invalid(why: impl fmt::Display) -> Failure {
     Failure::because("invalid_reply", why)
 }
 
@@ -230,6 +255,11 @@ mod tests {
             (r#"{"id":7,"method":"ping"}"#, r#"{"jsonrpc":"2.0","id":7,"result":{}}"#),
             (r#"{"method":"notifications/progress"}"#, "nothing"),
             (r#"{"id":7}"#, "nothing"),
+            (r#"{"id":7,"result":[false,null]}"#, "nothing"),
+            (r#"{"id":7,"result":[true,"input_required"]}"#, "nothing"),
+            (r#"{"id":7,"result":{"resultType":{"complete":null}}}"#, "nothing"),
+            (r#"{"id":7,"error":[1]}"#, "nothing"),
+            ("[7,null,{},null]", "nothing"),
             ("Server started", "nothing"),
         ] {
             assert_eq!(read(message), expected, "{message}");
