@@ -1,19 +1,22 @@
 //! The TLS client configuration: whom to trust, who we are, and which protocols to offer.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use loadline_plan::{HttpVersion, Tls};
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        CryptoProvider, WebPkiSupportedAlgorithms,
+        ring::{self, cipher_suite, kx_group},
+        verify_tls12_signature, verify_tls13_signature,
+    },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
 };
 
 /// The error names the flag at fault and the fix.
 pub fn configure(tls: &Tls, version: HttpVersion) -> Result<Arc<ClientConfig>, String> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no heavy C build")]
-    let provider = ring::default_provider();
+    let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
@@ -42,11 +45,28 @@ pub fn configure(tls: &Tls, version: HttpVersion) -> Result<Arc<ClientConfig>, S
     Ok(Arc::new(config))
 }
 
+/// Prefers X25519 and AES-128, as browsers do. Servers follow the client's choice, and rustls's own, P-384, would make
+/// every handshake several times as costly to the target as its real clients' are.
+fn provider() -> CryptoProvider {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no heavy C build")]
+    let mut provider = ring::default_provider();
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    let preferred = [
+        cipher_suite::TLS13_AES_128_GCM_SHA256,
+        cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+        cipher_suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+    ];
+    provider.cipher_suites.sort_by_key(|suite| (suite.tls13().is_none(), !preferred.contains(suite)));
+    provider
+}
+
 fn roots(ca: Option<&[u8]>) -> Result<RootCertStore, String> {
+    /// Reading them is much of start-up, and a run's checks and each of its scenarios need them.
+    static SYSTEM: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match ca {
         Some(pem) => certificates("--cacert", pem)?,
-        None => rustls_native_certs::load_native_certs().certs,
+        None => SYSTEM.clone(),
     });
     if roots.is_empty() {
         return Err("there is no usable root certificate; name one with --cacert, or skip verification with -k".into());
