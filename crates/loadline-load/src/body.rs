@@ -9,9 +9,8 @@ use crate::{Failure, client::too_large};
 /// More than this is decoded on another thread, so that other requests' clocks do not run meanwhile.
 const ON_THE_SPOT: u64 = 256 << 10;
 
-pub async fn decode(mut body: Bytes, codings: &[u8], limit: u64) -> Result<Bytes, Failure> {
-    for coding in String::from_utf8_lossy(codings).rsplit(',') {
-        let coding = coding.trim().to_ascii_lowercase();
+pub async fn decode(mut body: Bytes, codings: Vec<String>, limit: u64) -> Result<Bytes, Failure> {
+    for coding in codings.into_iter().rev() {
         let decoded = match undo(&coding, &body, ON_THE_SPOT.min(limit))? {
             Some(decoded) => Some(decoded),
             None => tokio::task::spawn_blocking(move || undo(&coding, &body, limit))
@@ -29,7 +28,6 @@ fn undo(coding: &str, body: &[u8], limit: u64) -> Result<Option<Vec<u8>>, Failur
         "gzip" | "x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
         "deflate" => Box::new(flate2::bufread::ZlibDecoder::new(body)),
         "br" => Box::new(brotli_decompressor::Decompressor::new(body, 4096)),
-        "identity" | "" => Box::new(body),
         _ => {
             return Err(Failure::because(
                 "decode",
@@ -38,6 +36,9 @@ fn undo(coding: &str, body: &[u8], limit: u64) -> Result<Option<Vec<u8>>, Failur
         }
     };
     let mut decoded = Vec::new();
-    decoder.take(limit + 1).read_to_end(&mut decoded).map_err(|error| Failure::because("decode", error))?;
+    decoder
+        .take(limit.saturating_add(1))
+        .read_to_end(&mut decoded)
+        .map_err(|error| Failure::because("decode", error))?;
     Ok((decoded.len() as u64 <= limit).then_some(decoded))
 }

@@ -3,6 +3,7 @@
 mod dial;
 mod pool;
 mod response;
+mod socket;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Instant};
 
@@ -59,8 +60,7 @@ impl Client {
                     }
                     Err(failure) => failure,
                 },
-                // Boxed, so that HTTP/1.1 requests do not carry its state.
-                Lease::Http2(lease) => match Box::pin(lease.connection().send(request)).await {
+                Lease::Http2(lease) => match lease.connection().send(request).await {
                     Ok(reply) => return Ok(Response::http2(reply, lease, self.network.max_body(), trace)),
                     Err(SendError::Unprocessed(_)) if unprocessed < MOST_UNPROCESSED => {
                         unprocessed += 1;

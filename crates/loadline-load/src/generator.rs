@@ -87,7 +87,6 @@ impl Generator {
         network: Arc<Network>,
         settings: &GeneratorSettings,
     ) -> Result<Self, StartError> {
-        crate::descriptors::grow_table();
         let (part, cap) = (settings.part, network.settings.cap);
         let of = u64::from(threads_under_cap(settings.threads, cap.map(|cap| part.share(cap.into()) as u32)));
         let (sender, handovers) = mpsc::unbounded_channel();

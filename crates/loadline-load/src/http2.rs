@@ -1,10 +1,16 @@
 //! HTTP/2 over one connection, on the `h2` crate.
 
-use std::{cell::Cell, rc::Rc};
+mod cork;
+
+use std::{cell::Cell, future::poll_fn, pin::Pin, rc::Rc};
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream, client::SendRequest};
-use http::{HeaderName, HeaderValue, Uri, header};
+use cork::Corked;
+use h2::{
+    Reason, RecvStream,
+    client::{ResponseFuture, SendRequest},
+};
+use http::{HeaderName, Uri, header};
 use loadline_plan::Request;
 use tokio::io::{AsyncRead, AsyncWrite};
 use url::Position;
@@ -42,20 +48,27 @@ pub enum SendError {
 
 impl Connection {
     pub async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + 'static) -> Result<Self, Failure> {
-        let (sender, driver) = h2::client::Builder::new()
+        let stream = Corked::new(stream);
+        let (sender, mut driver) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .initial_max_send_streams(INITIAL_STREAMS)
             .max_header_list_size(64 << 10)
             .enable_push(false)
-            .handshake(stream)
+            .handshake(stream.clone())
             .await
             .map_err(|error| failure(&error, "connection_closed"))?;
         let retired = Rc::new(Cell::new(false));
         let ended = retired.clone();
         tokio::task::spawn_local(async move {
+            let turns = poll_fn(|context| {
+                let turn = Pin::new(&mut driver).poll(context);
+                // A write fails only on a connection that has gone, which reading finds out.
+                let _ = stream.poll_uncork(context);
+                turn
+            });
             // Its error reaches each open stream, which is where it is counted.
-            let _ = driver.await;
+            let _ = turns.await;
             ended.set(true);
         });
         Ok(Self { sender, retired, has_answered: Cell::new(false) })
@@ -69,19 +82,23 @@ impl Connection {
         self.sender.current_max_send_streams()
     }
 
-    pub async fn send(&self, request: &Request) -> Result<http::Response<RecvStream>, SendError> {
+    /// Queues the request. It is not async, so that what waits for the reply is small.
+    fn begin(&self, request: &Request) -> Result<ResponseFuture, SendError> {
         let head = head(request).map_err(|error| SendError::Failed(Failure::because("protocol", error)))?;
-        let unsent = |error: h2::Error| {
+        // A new handle has no stream waiting to open, so it is always ready.
+        let (reply, mut body) = self.sender.clone().send_request(head, request.body.is_empty()).map_err(|error| {
             self.retired.set(true);
             SendError::Unprocessed(failure(&error, "connection_closed"))
-        };
-        let mut sender = self.sender.clone().ready().await.map_err(unsent)?;
-        let (reply, mut body) = sender.send_request(head, request.body.is_empty()).map_err(unsent)?;
+        })?;
         if !request.body.is_empty() {
             // If the stream has already ended, the reply says how.
             let _ = body.send_data(request.body.clone(), true);
         }
-        let reused = self.has_answered.get();
+        Ok(reply)
+    }
+
+    pub async fn send(&self, request: &Request) -> Result<http::Response<RecvStream>, SendError> {
+        let (reply, reused) = (self.begin(request)?, self.has_answered.get());
         let reply = reply.await.map_err(|error| {
             self.retired.set(self.retired.get() || !error.is_reset());
             let failed = failure(&error, "connection_closed");
@@ -106,13 +123,15 @@ pub async fn chunk(body: &mut RecvStream) -> Result<Option<Bytes>, Failure> {
 
 fn head(request: &Request) -> Result<http::Request<()>, http::Error> {
     let url = &request.url;
-    let own_host = url[Position::BeforeHost..Position::AfterPort].as_bytes();
-    let uri = Uri::builder()
-        .scheme(url.scheme())
-        .authority(request.headers.get(header::HOST).map_or(own_host, HeaderValue::as_bytes))
-        .path_and_query(&url[Position::BeforePath..Position::AfterQuery])
-        .build()?;
-    let mut head = http::Request::builder().method(request.method.clone()).uri(uri).body(())?;
+    let mut head = http::Request::new(());
+    *head.method_mut() = request.method.clone();
+    *head.uri_mut() = match request.headers.get(header::HOST) {
+        None => url[..Position::AfterQuery].parse()?,
+        Some(host) => {
+            let path = &url[Position::BeforePath..Position::AfterQuery];
+            Uri::builder().scheme(url.scheme()).authority(host.as_bytes()).path_and_query(path).build()?
+        }
+    };
     let fields = head.headers_mut();
     fields.reserve(request.headers.len() + 1);
     for (name, value) in &request.headers {

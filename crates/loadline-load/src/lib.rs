@@ -11,6 +11,7 @@ mod generator;
 mod guard;
 mod http1;
 mod http2;
+mod lock;
 mod mcp;
 mod network;
 mod operation;
@@ -29,7 +30,18 @@ pub use network::{Network, NetworkError};
 pub use operation::{AuthError, Called, Caller, Exchange, Probed, ProbedStep, detect_mcp, probe};
 pub use trace::Trace;
 
+/// For the fuzzer and the differential tests.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::{
+        http1::Connection as Http1Connection,
+        mcp::{Incoming, Verdict},
+        sse::{Event, Parser as EventParser},
+    };
+}
+
 /// The runtime that a [`Client`] needs: it keeps its connections in tasks that stay on one thread.
 pub fn local_runtime() -> std::io::Result<tokio::runtime::LocalRuntime> {
+    descriptors::grow_table();
     tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())
 }

@@ -13,14 +13,18 @@ mod stdio;
 mod streamable;
 mod tool;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use loadline_plan::mcp::McpServer;
 use tokio::sync::OnceCell;
 
-pub use self::{detect::Detected, tool::Tool};
+pub use self::{
+    detect::Detected,
+    message::{Incoming, Verdict},
+    tool::Tool,
+};
 pub(crate) use self::{pool::Pools, session::Session};
-use crate::Failure;
+use crate::{Failure, lock::lock};
 
 /// Why a server cannot be measured.
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +57,7 @@ pub(crate) struct Servers(Mutex<Vec<(Arc<McpServer>, Detection)>>);
 
 impl Servers {
     fn detection(&self, server: &Arc<McpServer>) -> Detection {
-        let mut servers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut servers = lock(&self.0);
         if let Some((_, known)) = servers.iter().find(|(known, _)| known.is_same(server)) {
             return known.clone();
         }
@@ -63,7 +67,7 @@ impl Servers {
     }
 
     pub fn detected(&self) -> Vec<Arc<Detected>> {
-        let servers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let servers = lock(&self.0);
         servers.iter().filter_map(|(_, detection)| detection.get().cloned()).collect()
     }
 }

@@ -6,7 +6,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     io,
     net::{SocketAddr, ToSocketAddrs, UdpSocket},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -14,7 +14,7 @@ use loadline_plan::Connections;
 use rustls::ClientConfig;
 use url::{Host, Url};
 
-use crate::{Detected, Reach, Refusal, guard::is_this_machine, mcp::Servers, operation::Tokens, tls};
+use crate::{Detected, Reach, Refusal, guard::is_this_machine, lock::lock, mcp::Servers, operation::Tokens, tls};
 
 /// A name is resolved again after this long, so that load follows a service's addresses.
 pub(crate) const ADDRESS_LIFETIME: Duration = Duration::from_secs(5);
@@ -162,6 +162,6 @@ impl Network {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seen)
     }
 }

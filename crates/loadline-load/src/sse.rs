@@ -4,8 +4,7 @@ mod parser;
 
 use std::time::{Duration, Instant};
 
-pub use parser::Event;
-use parser::Parser;
+pub use parser::{Event, Parser};
 
 use crate::{Failure, Response, Trace};
 
@@ -43,7 +42,7 @@ impl Events {
 
     /// For a response that is already known to be an event stream.
     pub fn read(response: Response, limit: u64) -> Result<Self, Failure> {
-        if response.header("content-encoding").is_some_and(|coding| !coding.eq_ignore_ascii_case(b"identity")) {
+        if !response.codings().is_empty() {
             return Err(Failure::because("decode", "a compressed event stream is not read; send no accept-encoding"));
         }
         Ok(Self { response, parser: Parser::new(limit), read_at: Instant::now() })

@@ -18,9 +18,13 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use url::Url;
 
+use super::socket::Socket;
 use crate::{Failure, Network, NetworkError, Trace, descriptors, network::ADDRESS_LIFETIME};
 
-pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+/// How much of a body is encrypted for one write.
+const TLS_WRITE: usize = 256 << 10;
+
+pub type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
 pub struct Dialed {
     pub stream: Stream,
@@ -76,7 +80,8 @@ impl Dialer {
             let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
             let name = ServerName::try_from(host.to_owned()).map_err(|error| Failure::because("tls", error))?;
             let connector = TlsConnector::from(self.network.tls().map_err(unusable)?);
-            let stream = connector.connect(name, socket).await.map_err(|error| Failure::because("tls", error))?;
+            let mut stream = connector.connect(name, socket).await.map_err(|error| Failure::because("tls", error))?;
+            stream.get_mut().1.set_buffer_limit(Some(TLS_WRITE));
             trace.secured(connected.elapsed());
             let agreed = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             (Either::Right(Box::new(stream)), agreed || prior_knowledge)
@@ -87,13 +92,13 @@ impl Dialer {
         Ok(Dialed { stream, address, is_http2 })
     }
 
-    async fn connect(&self) -> Result<(TcpStream, SocketAddr), Failure> {
+    async fn connect(&self) -> Result<(Socket, SocketAddr), Failure> {
         let mut failure = None;
         for address in self.candidates() {
             match connect_to(address).await {
                 Ok(socket) => {
                     self.latest.set(Some(address));
-                    return Ok((socket, address));
+                    return Ok((Socket::new(socket), address));
                 }
                 Err(error) => match self.classify(&error, address) {
                     missed @ Failure::Missed(_) => return Err(missed),

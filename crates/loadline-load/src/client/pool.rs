@@ -9,7 +9,10 @@ use std::{
 };
 
 use loadline_plan::HttpVersion;
-use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore},
+    time::timeout_at,
+};
 use url::{Position, Url};
 
 use super::dial::{Dialed, Dialer, Stream};
@@ -17,21 +20,26 @@ use crate::{Failure, Network, Trace, http1, http2};
 
 /// No server is taken to close connections for being idle sooner than this.
 const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_millis(90);
+/// Requests wait this long for another's connection, in the hope of sharing it, before one of them dials again.
+const DIAL_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Pool {
     origin: String,
     dialer: Rc<Dialer>,
     cap: Option<usize>,
-    /// HTTP/1.1: a permit for each connection that the cap allows, granted in order.
+    /// A permit for each connection that the cap allows, granted in order. A dial holds one, and an HTTP/1.1 lease.
     permits: Option<Arc<Semaphore>>,
     /// HTTP/1.1: the most recently used is on top, so that a quiet stage keeps few connections warm.
     #[expect(clippy::vec_box, reason = "a connection moves in and out with every request")]
     idle: RefCell<Vec<Box<Pooled<http1::Connection<Stream>>>>>,
-    /// HTTP/2: each open stream holds a reference, so the count of references is the count of streams.
+    /// HTTP/2: those that take new streams. One that is removed closes when its streams have ended.
     shared: RefCell<Vec<Rc<Pooled<http2::Connection>>>>,
-    /// HTTP/2: held while waiting for room, so that a burst opens one connection and is served in order.
+    /// HTTP/2: held while waiting for room, so that requests are served in order.
     queue: Mutex<()>,
-    stream_ended: Notify,
+    /// HTTP/2: when each dial that is under way began, oldest first.
+    dials: RefCell<Vec<Instant>>,
+    /// HTTP/2: a stream or a dial has ended.
+    changed: Notify,
     /// False once the origin is known to speak HTTP/1.1.
     may_be_http2: Cell<bool>,
 }
@@ -49,6 +57,11 @@ impl<C> Pooled<C> {
         let opened = Instant::now();
         Self { connection, address, opened, uses: Cell::new(0), last_used: Cell::new(opened) }
     }
+}
+
+/// Each open stream holds a reference, and the pool holds one more.
+fn streams(pooled: &Rc<Pooled<http2::Connection>>) -> usize {
+    Rc::strong_count(pooled) - 1
 }
 
 pub enum Lease {
@@ -92,7 +105,31 @@ impl Http2Lease {
 
 impl Drop for Http2Lease {
     fn drop(&mut self) {
-        self.pool.stream_ended.notify_waiters();
+        self.pool.changed.notify_waiters();
+    }
+}
+
+/// An entry in a pool's `dials`, until the dial ends or its request is given up.
+struct Dialing<'a> {
+    pool: &'a Pool,
+    began: Instant,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl<'a> Dialing<'a> {
+    async fn begin(pool: &'a Pool, trace: &Trace) -> Self {
+        let (_permit, began) = (pool.permit(trace).await, Instant::now());
+        pool.dials.borrow_mut().push(began);
+        Self { pool, began, _permit }
+    }
+}
+
+impl Drop for Dialing<'_> {
+    fn drop(&mut self) {
+        let mut dials = self.pool.dials.borrow_mut();
+        let own = dials.partition_point(|began| *began < self.began);
+        dials.remove(own);
+        self.pool.changed.notify_waiters();
     }
 }
 
@@ -111,7 +148,8 @@ impl Pool {
             idle: RefCell::default(),
             shared: RefCell::default(),
             queue: Mutex::new(()),
-            stream_ended: Notify::new(),
+            dials: RefCell::default(),
+            changed: Notify::new(),
             may_be_http2: Cell::new(may_be_http2),
         }
     }
@@ -121,13 +159,15 @@ impl Pool {
     }
 
     pub fn idle_connections(&self) -> usize {
-        self.idle.borrow().len()
+        self.idle.borrow().len() + self.shared.borrow().iter().filter(|pooled| streams(pooled) == 0).count()
     }
 
     pub fn shed(&self, keep: usize) {
         let mut idle = self.idle.borrow_mut();
         let excess = idle.len().saturating_sub(keep);
         idle.drain(..excess);
+        // Streams go to the first with room, so the last have been idle longest.
+        self.shared.borrow_mut().truncate(keep);
     }
 
     /// A connection, and the time at which it was ready. With `fresh`, not one that has been lying idle.
@@ -142,16 +182,7 @@ impl Pool {
                 return Ok((Lease::Http2(lease), Instant::now()));
             }
         }
-        let permit = match &self.permits {
-            None => None,
-            Some(permits) => match permits.clone().try_acquire_owned() {
-                Ok(permit) => Some(permit),
-                Err(_) => {
-                    trace.waiting_for_cap();
-                    Box::pin(permits.clone().acquire_owned()).await.ok()
-                }
-            },
-        };
+        let permit = self.permit(trace).await;
         let mut now = Instant::now();
         self.dialer.refresh(now);
         // A fresh connection replaces an idle one, so that the two together stay under the cap.
@@ -169,6 +200,15 @@ impl Pool {
         pooled.uses.update(|uses| uses + 1);
         let in_steady_use = now - pooled.last_used.replace(now) < SHORTEST_IDLE_TIMEOUT && pooled.uses.get() > 3;
         Ok((Lease::Http1(Http1Lease { pool: self.clone(), pooled: Some(pooled), in_steady_use, _permit: permit }), now))
+    }
+
+    async fn permit(&self, trace: &Trace) -> Option<OwnedSemaphorePermit> {
+        let permits = self.permits.as_ref()?;
+        if let Ok(permit) = permits.clone().try_acquire_owned() {
+            return Some(permit);
+        }
+        trace.waiting_for_cap();
+        Box::pin(permits.clone().acquire_owned()).await.ok()
     }
 
     fn take_idle(&self, now: Instant) -> Option<Box<Pooled<http1::Connection<Stream>>>> {
@@ -194,33 +234,42 @@ impl Pool {
         self.dialer.refresh(now);
         let mut shared = self.shared.borrow_mut();
         shared.retain(|pooled| pooled.connection.is_open() && self.is_current(pooled, now));
-        let pooled = shared.iter().find(|pooled| Rc::strong_count(pooled) <= pooled.connection.max_streams())?;
+        let pooled = shared.iter().find(|pooled| streams(pooled) < pooled.connection.max_streams())?;
         pooled.uses.update(|uses| uses + 1);
         Some(Http2Lease { pool: self.clone(), pooled: pooled.clone() })
     }
 
     /// `None` when the origin turns out to speak HTTP/1.1.
     async fn wait_for_stream(self: &Rc<Self>, trace: &Trace) -> Result<Option<Http2Lease>, Failure> {
-        let at_cap = || self.cap.is_some_and(|cap| self.shared.borrow().len() >= cap);
-        if at_cap() {
+        let is_full = |dials: usize| self.cap.is_some_and(|cap| self.shared.borrow().len() + dials >= cap);
+        if is_full(0) {
             trace.waiting_for_cap();
         }
-        let _turn = self.queue.lock().await;
-        while self.may_be_http2.get() {
+        let turn = self.queue.lock().await;
+        let _dialing = loop {
+            if !self.may_be_http2.get() {
+                return Ok(None);
+            }
             if let Some(lease) = self.stream() {
                 return Ok(Some(lease));
             }
-            if at_cap() {
-                self.stream_ended.notified().await;
-                continue;
+            let patience = self.dials.borrow().last().map(|began| *began + DIAL_PATIENCE);
+            if is_full(self.dials.borrow().len()) {
+                self.changed.notified().await;
+            } else if let Some(until) = patience.filter(|until| Instant::now() < *until) {
+                let _ = timeout_at(until.into(), self.changed.notified()).await;
+            } else {
+                break Dialing::begin(self, trace).await;
             }
-            let dialed = self.dialer.dial(trace).await?;
-            if dialed.is_http2 {
-                return self.share(dialed).await.map(Some);
-            }
-            self.may_be_http2.set(false);
-            self.idle.borrow_mut().push(Box::new(Pooled::new(http1::Connection::new(dialed.stream), dialed.address)));
+        };
+        // A handshake that stalls is this request's alone to wait for.
+        drop(turn);
+        let dialed = self.dialer.dial(trace).await?;
+        if dialed.is_http2 {
+            return self.share(dialed).await.map(Some);
         }
+        self.may_be_http2.set(false);
+        self.idle.borrow_mut().push(Box::new(Pooled::new(http1::Connection::new(dialed.stream), dialed.address)));
         Ok(None)
     }
 
@@ -230,5 +279,32 @@ impl Pool {
         self.may_be_http2.set(true);
         self.shared.borrow_mut().push(pooled.clone());
         Ok(Http2Lease { pool: self.clone(), pooled })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use loadline_plan::Connections;
+
+    use super::*;
+    use crate::Reach;
+
+    #[test]
+    fn idle_http2_connections_are_shed() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap()).parse().unwrap();
+        let settings = Connections { version: HttpVersion::Http2, ..Connections::default() };
+        let pool = Rc::new(Pool::new(Arc::new(Network::new(settings, Reach::Loopback)), &url, None, Instant::now()));
+        crate::local_runtime().unwrap().block_on(async {
+            let mut leases = Vec::new();
+            for _ in 0..250 {
+                leases.push(pool.lease(false, &Trace::default()).await.unwrap());
+            }
+            assert_eq!(pool.idle_connections(), 0);
+            drop(leases);
+            assert_eq!(pool.idle_connections(), 3);
+            pool.shed(1);
+            assert_eq!(pool.idle_connections(), 1);
+        });
     }
 }

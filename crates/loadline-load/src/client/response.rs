@@ -69,8 +69,20 @@ impl Response {
         }
     }
 
+    /// The values of every field with this name.
+    pub(crate) fn values<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.headers().into_iter().filter(move |(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        self.headers().into_iter().find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        self.values(name).next()
+    }
+
+    /// What was done to the body, in order and in lower case.
+    pub(crate) fn codings(&self) -> Vec<String> {
+        let names = self.values("content-encoding").flat_map(http1::tokens);
+        let names = names.map(|name| String::from_utf8_lossy(name).to_ascii_lowercase());
+        names.filter(|name| !name.is_empty() && name != "identity").collect()
     }
 
     /// The next piece of the body as it was sent, or `None` at its end. For streams: it sets no limit on the
@@ -115,9 +127,9 @@ impl Response {
         };
         self.read(trace, keep).await?;
         let sent = if joined.is_empty() { first } else { joined.freeze() };
-        match self.header("content-encoding") {
-            Some(codings) if !sent.is_empty() => Box::pin(body::decode(sent, codings, self.max_body)).await,
-            _ => Ok(sent),
+        match self.codings() {
+            codings if codings.is_empty() || sent.is_empty() => Ok(sent),
+            codings => Box::pin(body::decode(sent, codings, self.max_body)).await,
         }
     }
 

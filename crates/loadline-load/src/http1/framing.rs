@@ -39,6 +39,7 @@ impl Framing {
                     return Ok(Some(data));
                 }
                 Self::ChunkSize => match httparse::parse_chunk_size(input) {
+                    Ok(httparse::Status::Complete((length, _))) if length > MAX_HEAD => return too_large(),
                     Ok(httparse::Status::Complete((length, left))) if input[0].is_ascii_hexdigit() => {
                         input.advance(length);
                         *self = if left == 0 { Self::Trailers { read: 0 } } else { Self::Chunk { left } };
@@ -56,11 +57,11 @@ impl Framing {
                     _ => return invalid("a chunk is longer than its size"),
                 },
                 Self::Trailers { read } => match memchr::memmem::find(input, b"\r\n") {
-                    line if *read + line.unwrap_or(input.len()) > MAX_HEAD => return too_large(),
+                    line if *read + line.map_or(input.len(), |length| length + 2) > MAX_HEAD => return too_large(),
                     None => break,
                     Some(length) => {
                         input.advance(length + 2);
-                        *self = if length == 0 { Self::Done } else { Self::Trailers { read: *read + length } };
+                        *self = if length == 0 { Self::Done } else { Self::Trailers { read: *read + length + 2 } };
                     }
                 },
             }

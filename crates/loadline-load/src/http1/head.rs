@@ -91,7 +91,8 @@ fn decimal(digits: &[u8]) -> Option<u64> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
-fn tokens(list: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+/// The items of a field that is a list.
+pub fn tokens(list: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     list.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
 }
 

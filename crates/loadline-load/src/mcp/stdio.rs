@@ -7,7 +7,7 @@ use std::{
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
     os::unix::process::CommandExt,
     process::{self, Child, ChildStdin, ChildStdout, Stdio},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
@@ -21,7 +21,7 @@ use super::{
     inbox::Inbox,
     message::{Call, Reply},
 };
-use crate::{Failure, Trace, client::too_large};
+use crate::{Failure, Trace, client::too_large, lock::lock};
 
 /// Messages that may wait for a server that has stopped reading. Further calls wait in their own tasks.
 const QUEUE: usize = 1024;
@@ -79,7 +79,7 @@ impl Process {
 
     /// The end of what it has written to standard error.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(self.log.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous()).trim().into()
+        String::from_utf8_lossy(lock(&self.log).make_contiguous()).trim().into()
     }
 }
 
@@ -120,7 +120,7 @@ fn read_messages(output: ChildStdout, limit: u64, inbox: &Inbox, answers: &mpsc:
 fn keep_end(mut errors: impl Read, log: &Mutex<VecDeque<u8>>) {
     let mut buffer = [0; 8192];
     while let Ok(length @ 1..) = errors.read(&mut buffer) {
-        let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut log = lock(log);
         log.extend(&buffer[..length]);
         let excess = log.len().saturating_sub(LOG_BYTES);
         log.drain(..excess);

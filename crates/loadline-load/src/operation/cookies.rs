@@ -12,7 +12,7 @@ pub struct Jar(CookieStore);
 
 impl Jar {
     pub fn store(&mut self, response: &Response, url: &Url) {
-        for (_, value) in response.headers().into_iter().filter(|(name, _)| name.eq_ignore_ascii_case("set-cookie")) {
+        for value in response.values("set-cookie") {
             // A malformed cookie, or one for another site, is ignored, as a browser would.
             let _ = self.0.parse(&String::from_utf8_lossy(value), url);
         }

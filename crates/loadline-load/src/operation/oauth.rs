@@ -1,7 +1,7 @@
 //! OAuth tokens. Each grant has one for all threads, renewed in the background while it is still good.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -10,7 +10,7 @@ use loadline_core::units::MAX_DURATION;
 use loadline_plan::http::OAuth;
 use serde_json::Value;
 
-use crate::{Client, Failure, Network, Trace};
+use crate::{Client, Failure, Network, Trace, lock::lock};
 
 /// The least time between requests to a token endpoint that fails, or whose tokens are refused.
 const RETRY: Duration = Duration::from_secs(1);
@@ -41,10 +41,6 @@ struct State {
     asked_at: Instant,
     renew_at: Instant,
     last_failure: Option<String>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Tokens {

@@ -26,7 +26,16 @@ fn checks_see_decoded_bytes() {
     // One uncompressed meta-block of five bytes, then an empty last one (RFC 7932 §9.2).
     let brotli = b"\x0b\x02\x80hello\x03".to_vec();
     run(async {
-        for (coding, body) in [("gzip", gzip(b"hello")), ("br", brotli.clone()), ("br, GZIP", gzip(&brotli))] {
+        let unlimited = client(Connections { max_body: Some(u64::MAX), ..Connections::default() });
+        let long = "a".repeat(1 << 20);
+        assert!(get(&unlimited, &encoded("gzip", gzip(long.as_bytes())).await.url).await == Ok(long));
+        for (coding, body) in [
+            ("gzip", gzip(b"hello")),
+            ("br", brotli.clone()),
+            ("br, GZIP", gzip(&brotli)),
+            ("br\r\ncontent-encoding: gzip", gzip(&brotli)),
+            ("identity", b"hello".to_vec()),
+        ] {
             assert_eq!(get(&client(Connections::default()), &encoded(coding, body).await.url).await.unwrap(), "hello");
         }
         for coding in ["gzip", "zstd"] {

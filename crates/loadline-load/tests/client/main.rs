@@ -1,8 +1,10 @@
 //! The HTTP client against real servers on loopback.
 
 mod addresses;
+mod against_hyper;
 mod bodies;
 mod http2;
+mod readers;
 mod reuse;
 mod server;
 mod tls;

@@ -51,6 +51,14 @@ pub async fn describe(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'stat
     let _ = auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await;
 }
 
+/// Answers over either protocol with the request's own body.
+pub async fn mirror(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    let service = service_fn(async |request: http::Request<Incoming>| {
+        Ok::<_, hyper::Error>(http::Response::new(Full::new(request.into_body().collect().await?.to_bytes())))
+    });
+    let _ = auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await;
+}
+
 /// Reads a request's head. False if the client has closed the connection.
 pub async fn read_head(stream: &mut TcpStream) -> bool {
     let mut head = Vec::new();

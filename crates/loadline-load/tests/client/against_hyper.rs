@@ -1,104 +1,8 @@
 //! Gives our client and hyper's the same bytes, split at every position, and expects the same reading.
 
-use std::{
-    collections::VecDeque,
-    io,
-    pin::Pin,
-    task::{Context, Poll, Waker},
-};
-
-use bytes::Bytes;
 use http::Method;
-use http_body_util::{BodyExt, Empty};
-use hyper_util::rt::TokioIo;
-use loadline_plan::Request;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Connection;
-
-/// A peer that, once written to, gives one piece for each read and then closes.
-#[derive(Default)]
-struct Script {
-    pieces: VecDeque<Vec<u8>>,
-    asked: bool,
-    reader: Option<Waker>,
-}
-
-impl Script {
-    fn new<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        Self {
-            pieces: pieces.into_iter().filter(|piece| !piece.is_empty()).map(Vec::from).collect(),
-            ..Self::default()
-        }
-    }
-}
-
-impl AsyncRead for Script {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if !self.asked {
-            self.reader = Some(context.waker().clone());
-            return Poll::Pending;
-        }
-        if let Some(mut piece) = self.pieces.pop_front() {
-            let rest = piece.split_off(piece.len().min(buffer.remaining()));
-            buffer.put_slice(&piece);
-            if !rest.is_empty() {
-                self.pieces.push_front(rest);
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Script {
-    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.asked = true;
-        self.reader.take().into_iter().for_each(Waker::wake);
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-type Reading = Option<(u16, Vec<u8>)>;
-
-/// Also says whether the connection could be used again.
-async fn ours(method: &Method, script: Script) -> (Reading, bool) {
-    let mut connection = Connection::new(script);
-    let reading = async {
-        let (status, _) =
-            connection.send(&Request::new(method.clone(), "http://localhost/".parse().unwrap())).await.ok()?;
-        let mut body = Vec::new();
-        while let Some(chunk) = connection.chunk().await.ok()? {
-            body.extend(chunk);
-        }
-        Some((status, body))
-    };
-    (reading.await, connection.is_reusable())
-}
-
-async fn hypers(method: &Method, bytes: &[u8]) -> Reading {
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .allow_spaces_after_header_name_in_responses(true)
-        .handshake(TokioIo::new(Script::new([bytes])))
-        .await
-        .unwrap();
-    tokio::spawn(connection);
-    let request = http::Request::builder().method(method).body(Empty::<Bytes>::new()).unwrap();
-    let response = sender.send_request(request).await.ok()?;
-    Some((response.status().as_u16(), response.into_body().collect().await.ok()?.to_bytes().to_vec()))
-}
+use crate::readers::{Script, hypers, ours};
 
 /// `|` stands for CRLF. Each case has the body that should be read, and whether the connection survives.
 const CASES: &[(Method, &str, Option<&str>, bool)] = &[
@@ -183,8 +87,14 @@ async fn damaged_replies_never_read_differently() {
 async fn endless_heads_and_trailers_are_cut() {
     let filler = "x".repeat(70_000);
     let chunked = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
-    for text in [format!("HTTP/1.1 200 OK\r\nX: {filler}\r\n\r\n"), format!("{chunked}0\r\nX: {filler}\r\n\r\n")] {
-        assert_eq!(ours(&Method::GET, Script::new([text.as_bytes()])).await, (None, false));
+    for text in [
+        format!("HTTP/1.1 200 OK\r\nX: {filler}\r\n\r\n"),
+        format!("{chunked}0\r\nX: {filler}\r\n\r\n"),
+        format!("{chunked}0;{filler}\r\n\r\n"),
+    ] {
+        for piece in [1000, 60_000, text.len()] {
+            assert_eq!(ours(&Method::GET, Script::new(text.as_bytes().chunks(piece))).await, (None, false));
+        }
     }
 }
 
