@@ -1,15 +1,14 @@
-"""Stacks, observers, the matrix and reports."""
+"""Stacks, observers and the matrix."""
 
 import json
 import os
 import subprocess
 import tempfile
-import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from statistics import median
 
-from harness import LOADLINE, SERVER_CORE, Json, free_port, loadline, measure, need, process, row, serve, table
+from harness import LOADLINE, SERVER_CORE, free_port, loadline, measure, need, process, row, serve, table
 from speed import run
 
 CPU_BOUND = """
@@ -80,22 +79,3 @@ def matrix() -> None:
             safe = "missing" if entry["safe_ops_s"] is None else f"{entry['safe_ops_s']:.1f}/s"
             row(entry["cpus"], entry["ram_gib"], safe, report["limiting_signal"], f"{(end - start).seconds} s")
         row("all", "", "", "with stacks", f"{ran.seconds:.0f} s")
-
-
-def long_report() -> None:
-    """Stretches a real soak's samples over a day."""
-    table("A 24-hour soak", "`loadline report` takes", "report.html")
-    with serve("queue") as url, tempfile.TemporaryDirectory() as directory:
-        report: Json = loadline("run", url, "--profile", "soak", "--rate", "100", "--duration", "10s").json()
-        real, start = report["samples"], datetime.now(UTC) - timedelta(days=1)
-        day = {"started_at": start.isoformat(), "ended_at": datetime.now(UTC).isoformat(), "window_seconds": 86_400}
-        report.update(started_at=day["started_at"], finished_at=day["ended_at"], phases=[report["phases"][0] | day])
-        for count, note in ((1800, "as Loadline saves it"), (86_400, "with one for every second")):
-            step = timedelta(days=1) / count
-            times = ({"at": (start + step * (n + 1)).isoformat(), "seconds": step.seconds} for n in range(count))
-            report["samples"] = [real[n % len(real)] | at for n, at in enumerate(times)]
-            Path(directory, "report.json").write_text(json.dumps(report))
-            began = time.monotonic()
-            subprocess.run([LOADLINE, "report", directory], check=True, capture_output=True)
-            size = Path(directory, "report.html").stat().st_size / 1e3
-            row(f"{count:,} samples, {note}", f"{time.monotonic() - began:.2f} s", f"{size:.0f} kB")

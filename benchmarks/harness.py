@@ -18,6 +18,9 @@ ROOT = Path(__file__).resolve().parent.parent
 LOADLINE = os.environ.get("LOADLINE", str(ROOT / "target/release/loadline"))
 SERVER_CORE = ["taskset", "-c", "0"]
 GENERATOR_CORE = ["taskset", "-c", "1"]
+# For both sides. Batch scheduling lets each run until it has nothing left to do, without waking the other.
+SHARED_CORE = [*SERVER_CORE, "chrt", "--batch", "0"]
+ECHO_MODULE = "load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;"
 
 Json = dict[str, Any]
 

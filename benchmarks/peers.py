@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness import GENERATOR_CORE, measure, need
@@ -19,10 +20,13 @@ def wrk(url: str, connections: int = CONNECTIONS, seconds: int = SECONDS) -> tup
     return int(count) / ran.cpu_seconds, float(rate)
 
 
-def oha(url: str, *flags: str) -> float:
+def oha(url: str, *flags: str, seconds: int = SECONDS, pin: Sequence[str] = GENERATOR_CORE) -> tuple[float, float]:
+    """Also its p50 in milliseconds. It has one thread for its one core, and finishes what it has begun."""
     need("oha")
-    ran = measure([*GENERATOR_CORE, "oha", "--no-tui", "--output-format", "json", "-z", f"{SECONDS}s", *flags, url])
-    return float(ran.json()["statusCodeDistribution"]["200"]) / ran.cpu_seconds
+    usual = ["--no-tui", "--output-format", "json", "--worker-threads", "1", "-w", "-z", f"{seconds}s"]
+    ran = measure([*pin, "oha", *usual, *flags, url])
+    result = ran.json()
+    return result["statusCodeDistribution"]["200"] / ran.cpu_seconds, result["latencyPercentiles"]["p50"] * 1e3
 
 
 def k6(body: str, rate: int, setup: str = "") -> float:

@@ -6,14 +6,19 @@ import subprocess
 import sys
 
 from accuracy import accuracy, cpu_accuracy, patience
+from commands import reports, start_up
 from delivery import audit_volume, receiver
-from environments import long_report, matrix, observers
+from environments import matrix, observers
 from faults import chaos_postgres, chaos_sqlite, delivery_capacity, fault_defects
 from harness import ROOT
 from speed import footprint, speed
-from workloads import endurance, mcp, templates
+from tool_calls import mcp, mcp_transports
+from transports import compressed, downloads, new_connections, paced, protocols, shared_core, uploads
+from workloads import endurance, flows, streams, templates
 
-ALL = [speed, footprint, accuracy, cpu_accuracy, patience, templates, mcp, endurance, observers, matrix, long_report]
+ALL = [speed, footprint, accuracy, cpu_accuracy, patience, templates, mcp, endurance, observers, matrix]
+ALL += [protocols, shared_core, paced, new_connections, downloads, uploads, compressed, flows, streams, mcp_transports]
+ALL += [start_up, reports]
 ALL += [receiver, audit_volume, chaos_sqlite, chaos_postgres, fault_defects, delivery_capacity]
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
 

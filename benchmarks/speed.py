@@ -1,5 +1,7 @@
 """The generator's own cost, beside its peers: nginx on one core, the generator on the other."""
 
+import sys
+from collections.abc import Sequence
 from statistics import median
 
 import peers
@@ -8,21 +10,38 @@ from peers import CONNECTIONS, SECONDS
 
 HELLO = "location / { return 200 'hello'; }"
 ROUNDS = 3
+# The seconds in a round, where there are many rows to fill.
+SHORT = 2
 
 
-def run(target: str, rate: object, *flags: str, seconds: float = SECONDS) -> Measured:
-    load = ["--rate", str(rate), "--duration", f"{seconds:.3f}s", "--connections", str(CONNECTIONS)]
-    return loadline("run", target, *load, *flags, pin=GENERATOR_CORE)
+def run(
+    target: str,
+    rate: object,
+    *flags: str,
+    seconds: float = SECONDS,
+    at_once: int = CONNECTIONS,
+    pin: Sequence[str] = GENERATOR_CORE,
+) -> Measured:
+    load = ["--rate", str(rate), "--duration", f"{seconds:.3f}s", "--connections", str(at_once)]
+    return loadline("run", target, *load, *flags, pin=pin)
+
+
+def succeeded(ran: Measured) -> int:
+    """Failures cost CPU time too, so a run with any says nothing about the cost of a success."""
+    report = ran.json()
+    if report["requests"]["failed"]:
+        sys.exit(f"requests failed: {report['errors']}")
+    return int(report["requests"]["succeeded"])
 
 
 def per_cpu_second(ran: Measured) -> float:
-    return float(ran.json()["requests"]["succeeded"]) / ran.cpu_seconds
+    return succeeded(ran) / ran.cpu_seconds
 
 
-def compare(load: str, peer: str, pairs: list[tuple[float, float]]) -> None:
+def compare(load: str, peer: str, pairs: list[tuple[float, float]], *more: str) -> None:
     """The rounds alternate between the two, so that both meet the same noise."""
     ours, theirs = (median(side) for side in zip(*pairs, strict=True))
-    row(load, f"{ours:,.0f}", f"{peer}: {theirs:,.0f}", f"{ours / theirs:.2f} ×")
+    row(load, f"{ours:,.0f}", f"{peer}: {theirs:,.0f}", f"{ours / theirs:.2f} ×", *more)
 
 
 def speed() -> None:
@@ -33,7 +52,7 @@ def speed() -> None:
         ours, oha, k6 = [], [], []
         for _ in range(ROUNDS):
             ours.append(per_cpu_second(run(url, rate)))
-            oha.append(peers.oha(url, "-c", str(CONNECTIONS), "-q", str(rate), "--latency-correction"))
+            oha.append(peers.oha(url, "-c", str(CONNECTIONS), "-q", str(rate), "--latency-correction")[0])
             k6.append(peers.k6(f"check(http.get('{url}'), {{ ok: r => r.status === 200 }});", min(rate, 10_000)))
         compare(f"paced at {rate:,}/s", "oha", list(zip(ours, oha, strict=True)))
         compare(f"paced at {rate:,}/s", "k6 at 10,000/s", list(zip(ours, k6, strict=True)))

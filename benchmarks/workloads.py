@@ -1,19 +1,16 @@
-"""Plans, data files, MCP and idle sessions."""
+"""Plans, data files, flows, event streams and idle sessions."""
 
 import json
-import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 import peers
-from harness import GENERATOR_CORE, LOADLINE, ROOT, SERVER_CORE, Json, loadline, measure, nginx, row, serve, table
-from speed import ROUNDS, compare, per_cpu_second, run
+from harness import LOADLINE, Json, loadline, measure, nginx, row, serve, table
+from speed import ROUNDS, SHORT, compare, per_cpu_second, run
+from website import Protocol, site
 
 ORDER = """location / { default_type application/json; return 200 '{"success":true,"id":12345,"items":[1,2,3]}'; }"""
-SDK_PYTHON = ROOT / "target/python/mcp2/bin/python"
 
 
 def write_plan(directory: str, url: str, rows: int) -> tuple[str, Path]:
@@ -62,45 +59,37 @@ def templates() -> None:
         row(size, f"{median(probe.seconds for probe in probes):.2f} s", f"{added:.1f} MiB")
 
 
-@contextmanager
-def instant_mcp_server() -> Iterator[str]:
-    """nginx, giving every request one result that suits them all, under its id: as an event in a session, else as JSON."""
-    tools = [{"name": "web_search", "inputSchema": {"type": "object"}}]
-    result: Json = {"content": [{"type": "text", "text": "a hit " * 50}], "tools": tools, "capabilities": {"tools": {}}}
-    result |= {"protocolVersion": "2025-11-25", "serverInfo": {"name": "nginx", "version": "1"}}
-    result |= {"supportedVersions": ["2026-07-28"], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-    reply = f'{{"jsonrpc":"2.0","id":$id,"result":{json.dumps(result)}}}'
-    locations = f"""
-        location / {{
-            if ($request_method != POST) {{ return 405; }}
-            if ($http_mcp_protocol_version != 2026-07-28) {{ rewrite ^ /session last; }}
-            default_type application/json; echo_read_request_body; echo '{reply}';
-        }}
-        location /session {{
-            default_type text/event-stream; add_header mcp-session-id one;
-            echo_read_request_body; echo 'event: message\\ndata: {reply}\\n';
-        }}"""
-    ids = """map $request_body $id { '~"id":([0-9]+)' $1; default null; }"""
-    with nginx(locations, ids, "load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;") as url:
-        yield url
+def flows() -> None:
+    """A login that gives a token and a cookie, then checked requests that carry both."""
+    table("Steps in a flow", "Steps per CPU-second")
+    with site() as served:
+        url, plan = served.urls[Protocol.HTTP1], served.root / "flow.yaml"
+        login: Json = {
+            "http": {"url": f"{url}login", "json": {"user": "{{ uuid() }}"}},
+            "capture": {"token": "$.token"},
+        }
+        request = {"url": url + served.document(100).name, "headers": {"authorization": "Bearer {{ token }}"}}
+        step: Json = {"http": request, "check": {"json": {"$.success": True}}}
+        for count in (3, 30):
+            plan.write_text(json.dumps({"operations": {"visit": {"steps": [login, *[step] * (count - 1)]}}}))
+            rate = median(per_cpu_second(run(str(plan), "max", seconds=SHORT)) for _ in range(ROUNDS))
+            row(count, f"{rate * count:,.0f}")
 
 
-def mcp() -> None:
-    if not SDK_PYTHON.exists():
-        sys.exit("this benchmark needs the Python SDK; run .ci/python")
-    table("MCP tool calls per CPU-second", "Loadline", "Peer", "Ratio")
-    with (
-        instant_mcp_server() as instant,
-        serve("fixture", SERVER_CORE) as fixture,
-        serve(f"gateway --fixture {fixture}", SERVER_CORE) as gateway,
-    ):
-        for name, url in (("nginx", instant), ("rmcp", f"{gateway}mcp/http")):
-            call = ["--mcp-tool", "web_search", "--mcp-args", '{"query":"x"}', "--mcp-protocol-version"]
-            client = [*GENERATOR_CORE, str(SDK_PYTHON), str(Path(__file__).with_name("sdk_client.py")), url]
-            sdk = [float(measure(client).stdout) for _ in range(ROUNDS)]
-            for revision in ("2026-07-28", "2025-11-25"):
-                ours = [per_cpu_second(run(url, "max", *call, revision, seconds=5)) for _ in range(ROUNDS)]
-                compare(f"{name}, {revision}", "Python SDK", list(zip(ours, sdk, strict=True)))
+def streams() -> None:
+    """A chat completion's events, sent all at once."""
+    table("Events in a stream", "Events per CPU-second", "With a JSON check")
+    with site() as served:
+        for count in (100, 1000):
+            events = (json.dumps({"id": "chat-1", "index": n, "delta": {"content": "word"}}) for n in range(count))
+            (served.root / f"{count}.sse").write_text("".join(f"data: {data}\n\n" for data in [*events, "[DONE]"]))
+            plan = served.root / "stream.yaml"
+            stream: Json = {"sse": f"{served.urls[Protocol.HTTP1]}{count}.sse", "until": {"marker": "[DONE]"}}
+            rates = []
+            for check in ({}, {"check": {"json": {"$[-1].index": count - 1}}}):
+                plan.write_text(json.dumps({"operations": {"chat": stream | check}}))
+                rates.append(median(per_cpu_second(run(str(plan), "max", seconds=SHORT)) for _ in range(ROUNDS)))
+            row(f"{count:,}", *(f"{rate * count:,.0f}" for rate in rates))
 
 
 def endurance() -> None:
