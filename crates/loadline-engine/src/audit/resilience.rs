@@ -78,13 +78,13 @@ impl Session<'_> {
         if due.is_some() && killed_at > due {
             self.mark(ScenarioStatus::Inconclusive, "the leader was killed only after the fire; use a quieter machine");
         }
-        self.close_cron(cron).await.and(endured)
+        endured.and(self.close_cron(cron).await)
     }
 
     pub async fn chaos(&self) -> Result<(), String> {
         let cron = self.open_cron().await?;
         let endured = self.endure(&self.options.faults, None).await;
-        self.close_cron(cron).await.and(endured)
+        endured.and(self.close_cron(cron).await)
     }
 
     async fn open_cron(&self) -> Result<Option<Rc<Open>>, String> {

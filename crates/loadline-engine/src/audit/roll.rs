@@ -73,6 +73,10 @@ impl Session<'_> {
         let Ours { stack, managed, .. } = self.ours()?;
         for (name, _) in &managed.instances {
             if stack.condition(name).await.is_ok_and(|condition| condition == Condition::Ended) {
+                // What that program has said of the leadership is not the sender's word.
+                let history = &mut *self.history.borrow_mut();
+                let since = history.faults.iter().rfind(|fault| fault.service == *name).map(|fault| fault.began_at);
+                history.rolls.retain(|roll| Some(roll.at) < since);
                 return Err(format!("{name} has ended, and another program answers at its address; run it again"));
             }
         }
