@@ -5,6 +5,7 @@ mod backlog;
 mod baseline;
 mod blame;
 mod breaches;
+mod parts;
 mod recovery;
 mod sampler;
 mod saturation;
@@ -12,7 +13,8 @@ mod watch;
 
 pub use again::{Unjudgeable, judge_again};
 pub use baseline::Baseline;
-pub use blame::{Part, explain};
+pub use blame::explain;
 pub use breaches::traffic_breaches;
+pub use parts::Part;
 pub use sampler::Sampler;
 pub use watch::Watch;

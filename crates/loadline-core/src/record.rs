@@ -235,6 +235,9 @@ pub struct GeneratorRecord {
     pub name: String,
     pub threads: u32,
     pub requests: Requests,
+    /// Of its own requests. A generator that is far from the target stands out here.
+    #[serde(default)]
+    pub latency_p95_ms: Option<f64>,
     pub lateness_p50_ms: Option<f64>,
     pub lateness_p99_ms: Option<f64>,
     pub lateness_max_ms: Option<f64>,
@@ -254,6 +257,7 @@ impl GeneratorRecord {
         let lateness = |percentile| tally.timing_at(Timing::Lateness, percentile).map(to_millis);
         Self {
             requests: tally.requests,
+            latency_p95_ms: tally.latency.percentile(Percentile::P95).map(to_millis),
             lateness_p50_ms: lateness(Percentile::P50),
             lateness_p99_ms: lateness(Percentile::P99),
             lateness_max_ms: lateness(Percentile::MAX),

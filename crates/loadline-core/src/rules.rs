@@ -208,6 +208,8 @@ pub enum GeneratorLimit {
     Cap,
     /// One of several generators stopped answering.
     Lost,
+    /// One of several generators got nothing through to the target, and the others did.
+    CutOff,
 }
 
 #[cfg(test)]

@@ -110,6 +110,12 @@ impl Shard {
     }
 }
 
+/// Whether an open loop's connection `cap` can be divided. Slots are shared evenly, so connections must be too, and each
+/// shard needs enough that none waits while another's lie idle.
+pub fn cap_divides(cap: u32, shards: u32) -> bool {
+    shards == 1 || cap / shards >= if cap.is_multiple_of(shards) { 16 } else { 100 }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Slot {
     /// Position in the whole stage, over all shards.

@@ -85,6 +85,8 @@ pub struct Judged {
     pub phase: Phase,
     /// Successes per second while the target was saturated, if it was for long enough to tell.
     pub saturated_rate: Option<f64>,
+    /// The rate at which the target would just keep the CPU rule, if it broke it.
+    pub cpu_bound_rate: Option<f64>,
     /// How long after the window its last operation ended.
     pub drain: Duration,
 }

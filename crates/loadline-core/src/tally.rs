@@ -163,17 +163,6 @@ impl Tally {
         }
     }
 
-    /// Only what shows how the generator did: its counts, misses and lateness.
-    pub fn conduct(&self) -> Self {
-        let lateness = self.timings.get(&Timing::Lateness).map(|lateness| (Timing::Lateness, lateness.clone()));
-        Self {
-            requests: self.requests,
-            misses: self.misses.clone(),
-            timings: lateness.into_iter().collect(),
-            ..Self::default()
-        }
-    }
-
     pub fn count(&self, counter: Counter) -> u64 {
         self.counters.get(&counter).copied().unwrap_or(0)
     }
@@ -184,6 +173,14 @@ impl Tally {
 
     pub fn error_rate(&self) -> Option<Ratio> {
         Ratio::of(self.unexpected_failures(), self.requests.outcomes())
+    }
+
+    /// Whether every operation has failed for want of a connection.
+    pub fn never_connected(&self) -> bool {
+        let unreachable = ["connection_refused", "connect", "dns", "tls"];
+        self.requests.succeeded == 0
+            && self.unexpected_failures() > 0
+            && self.errors.keys().all(|class| unreachable.contains(&class.as_str()))
     }
 
     pub fn commonest_error(&self) -> Option<&str> {

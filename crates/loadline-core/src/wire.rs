@@ -170,6 +170,23 @@ mod tests {
         assert_eq!(greeted_version(b"Welcome \xff\n"), None);
     }
 
+    /// Two builds with one version must agree on the bytes. If this fails, raise [`PROTOCOL`].
+    #[test]
+    fn the_encoding_is_that_of_this_protocol() {
+        use crate::{merge::Handover, schedule::Load, tally::OperationTally};
+        let mut handover = Handover::end();
+        handover.tick.operations.push(OperationTally::named("a"));
+        handover.tick.operations[0].tally.time_out(HEARTBEAT);
+        let cue = Cue { load: Load::Idle { sessions: 3 }, duration: SILENCE, burst: None, number: 1, first_place: 2 };
+        let workload = Workload { scenario: "s".to_owned(), skipped: Vec::new(), arrivals: Arrivals::Poisson, seed: 7 };
+        let assignment = Assignment { workload, variant: None, part: Shard::WHOLE, threads: 2, shares_loopback: true };
+        let orders = [Order::Prepare(assignment), Order::Begin { cue, start: HEARTBEAT }, Order::Ping(SILENCE)];
+        let (tick, spent) = (Packer::default().pack(handover), News::Spent { cpu: SILENCE, met: Met::default() });
+        let news = [News::Hello(Host::default()), News::Ready(Readiness::default()), spent, News::Tick(tick)];
+        let digest = encode(&(orders, news)).iter().fold(0u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(*byte));
+        assert_eq!((PROTOCOL, digest), (1, 2_721_765_254));
+    }
+
     #[test]
     fn a_record_that_is_cut_short_or_runs_on_is_refused() {
         let order = Order::Input { name: "file".to_owned(), piece: vec![0, 255, 10] };

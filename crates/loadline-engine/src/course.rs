@@ -14,7 +14,7 @@ use loadline_plan::{Pacing, Plan, Scenario};
 use crate::{Options, OptionsError, Pace};
 
 const SMOKE_RATE: Rate = Rate::clamped(10.0);
-const CLOSED_LOOP_WORKERS: u32 = 64;
+pub const CLOSED_LOOP_WORKERS: u32 = 64;
 const COOLDOWN: Duration = Duration::from_secs(5);
 const INTERVAL: Duration = Duration::from_secs(1);
 const MIDPOINTS: u32 = 5;

@@ -153,7 +153,7 @@ impl<G: Offer> Driver<G> {
                     break;
                 }
             }
-            let is_down = !watch.has_answered() && start.elapsed() >= DOWN && never_connected(watch.total());
+            let is_down = !watch.has_answered() && start.elapsed() >= DOWN && watch.total().never_connected();
             if !has_left && (self.interrupt.is_cancelled() || watch.should_leave() || is_down || is_short_handed) {
                 has_left = true;
                 self.generator.leave();
@@ -243,11 +243,4 @@ impl<G: Offer> Driver<G> {
         self.has_warned = true;
         notice.inspect(|notice| listener(Event::Notice(notice)));
     }
-}
-
-fn never_connected(total: &Tally) -> bool {
-    let unreachable = ["connection_refused", "connect", "dns", "tls"];
-    total.requests.succeeded == 0
-        && total.unexpected_failures() > 0
-        && total.errors.keys().all(|class| unreachable.contains(&class.as_str()))
 }

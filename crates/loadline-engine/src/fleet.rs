@@ -57,7 +57,7 @@ struct Member {
     clock: RemoteClock,
     heard_at: Option<Instant>,
     met: Met,
-    /// These three cover the measured stages.
+    /// These three cover the measured stages; `tally`, those before the current one.
     tally: Tally,
     cpu: Option<Duration>,
     uncertainty: Option<Duration>,
@@ -88,7 +88,7 @@ impl Fleet {
                 clock_uncertainty_ms: member.uncertainty.map(to_millis),
                 ..GeneratorRecord::default()
             };
-            record.counting(&member.tally)
+            record.counting(&[&member.tally].into_iter().chain(self.is_measured.then_some(&part.tally)).sum())
         };
         self.members.iter().zip(&self.parts).map(record).collect()
     }
@@ -98,8 +98,13 @@ impl Fleet {
         while let Ok(heard) = self.heard.try_recv() {
             self.take_in(heard);
         }
+        for (member, part) in self.members.iter_mut().zip(&mut self.parts) {
+            let tally = std::mem::take(&mut part.tally);
+            if self.is_measured {
+                member.tally.merge(&tally);
+            }
+        }
         (self.merger, self.is_measured) = (Merger::new(self.members.len()), stage.kind.is_measured());
-        self.parts.iter_mut().for_each(|part| part.tally = Tally::default());
         let slowest = self.members.iter().filter_map(|member| member.clock.slowest_round_trip()).max();
         let start = Instant::now() + (LEAD + 2 * slowest.unwrap_or_default()).min(LONGEST_LEAD);
         let (cue, is_whole) = (self.cues.next(stage), self.parts.iter().all(|part| !part.is_lost));
@@ -159,13 +164,7 @@ impl Fleet {
             }
             Ok(News::Tick(tick)) if self.merger.is_awaiting(from) => match tick.unpack() {
                 Ok(handover) => {
-                    for operation in &handover.tick.operations {
-                        let conduct = operation.tally.conduct();
-                        part.tally.merge(&conduct);
-                        if self.is_measured {
-                            member.tally.merge(&conduct);
-                        }
-                    }
+                    handover.tick.operations.iter().for_each(|operation| part.tally.merge(&operation.tally));
                     self.merger.push(from, handover.map_failure(|complaint| Failure::Relayed(complaint.into())));
                 }
                 Err(garbled) => self.lose(from, garbled.to_string()),

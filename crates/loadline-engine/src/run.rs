@@ -100,7 +100,7 @@ impl Run {
         Course::plot(plan, scenario, options)?;
         let network = Network::new(plan.connections.clone(), Reach::Private);
         let Some(remote) = &options.remote else { return Ok(vet(scenario, &network).await.map(drop)?) };
-        remote.check(plan, scenario)?;
+        remote.check(plan, scenario, options.pace)?;
         // A name may mean something else where the generators are, or be known only there.
         for url in scenario.urls().iter().filter(|url| url.domain().is_none()) {
             network.vet(url).await?;
@@ -240,7 +240,8 @@ impl Run {
             }
             for variant in self.scenario.variants.clone() {
                 if !self.driver.must_stop() {
-                    self.driver.generator.switch(&self.scenario, &variant).await?;
+                    let switch = self.driver.generator.switch(&self.scenario, &variant);
+                    self.driver.interrupt.run_until_cancelled(switch).await.transpose()?;
                     self.fixed_stage(&variant.name, stage, listener).await;
                 }
             }

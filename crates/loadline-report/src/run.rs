@@ -223,11 +223,23 @@ fn generators(report: &Report) -> Block {
             generator.threads.to_string().into(),
             show_count(generator.requests.scheduled).into(),
             show_count(generator.requests.missed).into(),
+            show_count(generator.requests.failed).into(),
+            generator.latency_p95_ms.map(show_millis).into(),
             generator.lateness_p99_ms.map(show_millis).into(),
             generator.cpu_seconds.map(wording::seconds).into(),
             generator.co_located.map(|shares| if shares { "yes" } else { "no" }.to_owned()).into(),
         ]
     });
-    let names = ["Generator", "Threads", "Scheduled", "Missed", "p99 lateness", "CPU time", "On the target's machine"];
-    Block::Table(Table::new(&names, &[0, 6], rows))
+    let names = [
+        "Generator",
+        "Threads",
+        "Scheduled",
+        "Missed",
+        "Failed",
+        "p95",
+        "p99 lateness",
+        "CPU time",
+        "On the target's machine",
+    ];
+    Block::Table(Table::new(&names, &[0, 8], rows))
 }

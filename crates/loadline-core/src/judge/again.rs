@@ -112,7 +112,7 @@ fn judge_phase(phase: &mut Phase, index: usize, original: &Report, rules: &Rules
     // Blame was settled against the live baseline, which is not saved, so it stands wherever it still applies.
     let total = phase.total();
     phase.generator_limit = match phase.generator_limit {
-        spoiled @ Some(GeneratorLimit::Missed(_) | GeneratorLimit::Lost) => spoiled,
+        spoiled @ Some(GeneratorLimit::Missed(_) | GeneratorLimit::Lost | GeneratorLimit::CutOff) => spoiled,
         _ if breaches.is_empty() => None,
         None if phase.stable => generator_limit(rules, None, &total, &total, None, &breaches),
         settled => settled,

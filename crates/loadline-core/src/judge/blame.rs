@@ -1,25 +1,17 @@
 //! Tells a limit of the generator from one of the target. The generator never takes the target's place.
 
-use std::{cmp::Reverse, time::Duration};
+use std::time::Duration;
 
 use super::Baseline;
 use crate::{
-    record::{Culprit, Phase},
+    record::Phase,
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     tally::{Counter, Miss, Tally, Timing},
     units::{Percentile, Ratio, show_count, show_duration},
 };
 
-/// What one of several generators did in a stage.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Part {
-    pub name: String,
-    /// Its [`Tally::conduct`].
-    pub tally: Tally,
-    pub is_lost: bool,
-}
-
-/// `total` covers the stage; `evidence` only the part of it in which `breaches` were found. `missed` is [`excess_miss`].
+/// `total` covers the stage; `evidence` only the part of it in which `breaches` were found. `missed` is
+/// the [`excess_miss`] of the stage, or of any one generator.
 pub(super) fn generator_limit(
     rules: &Rules,
     baseline: Option<&Baseline>,
@@ -28,8 +20,7 @@ pub(super) fn generator_limit(
     missed: Option<Miss>,
     breaches: &[Breach],
 ) -> Option<GeneratorLimit> {
-    let only =
-        |signals: &[Signal]| !breaches.is_empty() && breaches.iter().all(|breach| signals.contains(&breach.signal));
+    let only = |signals: &[Signal]| are_only(breaches, signals);
     if let Some(miss) = missed {
         // An overloaded target's backlog uses up sockets too. Then the misses are its symptom.
         let target_slowed =
@@ -45,27 +36,8 @@ pub(super) fn generator_limit(
     (queued && only_waiting && wire_is_flat(baseline, evidence)).then_some(GeneratorLimit::Cap)
 }
 
-/// The commonest cause of misses, when there are too many in all or for any one generator.
-pub(super) fn excess_miss(total: &Tally, parts: &[Part]) -> Option<Miss> {
-    [total].into_iter().chain(parts.iter().map(|part| &part.tally)).find_map(own_excess)
-}
-
-/// The generators that a `limit` is about, the worst first.
-pub(super) fn culprits(limit: Option<GeneratorLimit>, parts: &[Part]) -> Vec<Culprit> {
-    let lateness = |part: &Part| part.tally.timing_at(Timing::Lateness, Percentile::P95).unwrap_or_default();
-    let latest = parts.iter().map(lateness).max().unwrap_or_default();
-    let is_culprit = |part: &&Part| match limit {
-        Some(GeneratorLimit::Lost) => part.is_lost,
-        Some(GeneratorLimit::Missed(_)) => own_excess(&part.tally).is_some(),
-        Some(GeneratorLimit::Lateness) => 2 * lateness(part) >= latest,
-        Some(GeneratorLimit::Cap) | None => false,
-    };
-    let mut culprits: Vec<_> = parts.iter().filter(is_culprit).collect();
-    culprits.sort_by_key(|part| Reverse((part.tally.requests.missed, lateness(part))));
-    culprits.into_iter().map(|part| Culprit { name: part.name.clone(), requests: part.tally.requests }).collect()
-}
-
-fn own_excess(total: &Tally) -> Option<Miss> {
+/// The commonest cause of misses, when there are too many.
+pub(super) fn excess_miss(total: &Tally) -> Option<Miss> {
     let share = Ratio::of(total.requests.missed, total.requests.scheduled)?;
     let (miss, _) = total.misses.iter().max_by_key(|(_, count)| **count)?;
     (share > MISS_LIMIT).then_some(*miss)
@@ -81,19 +53,35 @@ fn wire_is_flat(baseline: Option<&Baseline>, tally: &Tally) -> bool {
     }
 }
 
-fn passes_but_for_lateness(rules: &Rules, baseline: Option<&Baseline>, evidence: &Tally) -> bool {
+/// Each limit on latency that `tally` breaks: its percentile, the limit, and the latency found.
+pub(super) fn broken_limits(
+    rules: &Rules,
+    baseline: Option<&Baseline>,
+    tally: &Tally,
+) -> Vec<(Percentile, Duration, Duration)> {
     let relative =
         rules.relative_latency.zip(baseline).map(|(rule, baseline)| (Percentile::P95, rule.limit(baseline.p95())));
     let limits = rules.latency.iter().map(|objective| (objective.percentile, objective.limit)).chain(relative);
-    let mut broken = limits
-        .filter_map(|(percentile, limit)| {
-            let latency = evidence.latency_at(percentile).filter(|latency| latency.value > limit)?;
-            Some((latency.value, evidence.timing_at(Timing::Lateness, percentile).unwrap_or_default(), limit))
-        })
-        .peekable();
-    // A busy thread is as late to read a reply as to send a request, hence twice. Lateness that is small
-    // beside the limit excuses nothing, or every stage that fails narrowly would be the generator's.
-    broken.peek().is_some() && broken.all(|(latency, late, limit)| late >= limit / 5 && latency <= limit + 2 * late)
+    let found = limits.filter_map(|(percentile, limit)| Some((percentile, limit, tally.latency_at(percentile)?.value)));
+    found.filter(|(_, limit, latency)| latency > limit).collect()
+}
+
+/// Lateness that is small beside the limit excuses nothing, or every stage that fails narrowly would be the generator's.
+pub(super) fn marked_lateness(tally: &Tally, percentile: Percentile, limit: Duration) -> Option<Duration> {
+    tally.timing_at(Timing::Lateness, percentile).filter(|late| *late >= limit / 5)
+}
+
+pub(super) fn are_only(breaches: &[Breach], signals: &[Signal]) -> bool {
+    !breaches.is_empty() && breaches.iter().all(|breach| signals.contains(&breach.signal))
+}
+
+fn passes_but_for_lateness(rules: &Rules, baseline: Option<&Baseline>, evidence: &Tally) -> bool {
+    let broken = broken_limits(rules, baseline, evidence);
+    // A busy thread is as late to read a reply as to send a request, hence twice.
+    let is_excused = |&(percentile, limit, latency): &(_, _, Duration)| {
+        marked_lateness(evidence, percentile, limit).is_some_and(|late| latency <= limit + 2 * late)
+    };
+    !broken.is_empty() && broken.iter().all(is_excused)
 }
 
 /// Why a stage was not stable, in words.
@@ -114,6 +102,10 @@ pub fn explain(phase: &Phase) -> Option<String> {
     };
     Some(match phase.generator_limit? {
         GeneratorLimit::Lost => format!("{who} was lost, so the stage did not have its whole load"),
+        GeneratorLimit::CutOff => format!(
+            "{who} could not reach the target ({}), though others could. Check its route, firewall, DNS and trusted certificates",
+            total.commonest_error().unwrap_or_default()
+        ),
         GeneratorLimit::Missed(miss) => {
             let cause = match miss {
                 Miss::Late => "it reached them over 100 ms late. Give it more or quieter cores (--threads), add generators (--on), or lower the rate",

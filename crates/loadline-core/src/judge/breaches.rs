@@ -6,6 +6,7 @@ use statrs::distribution::{Binomial, DiscreteCDF};
 
 use super::Baseline;
 use crate::{
+    record::Phase,
     resources::{Role, StageUsage},
     rules::{Breach, LatencyLimit, MetricRule, Rules, Signal},
     tally::{self, Counter, OperationTally, Quantile, Tally},
@@ -113,6 +114,14 @@ pub(super) fn usage_breaches(rules: &Rules, name: &str, usage: &StageUsage) -> V
         Role::Host => memory(Signal::HostMemory, rules.host_memory).into_iter().collect(),
         Role::Generator | Role::Support => Vec::new(),
     }
+}
+
+/// Where CPU time that grows with the rate would meet the rule, if the stage broke it.
+pub(super) fn cpu_bound_rate(rules: &Rules, phase: &Phase, saturated_rate: Option<f64>) -> Option<f64> {
+    let limited =
+        phase.components.values().filter(|usage| usage.role == Role::Target && usage.cpu_quota_cores.is_some());
+    let excess = limited.filter_map(|usage| usage.cpu_utilization).reduce(f64::max)? / rules.cpu?.get();
+    (excess > 1.0).then(|| saturated_rate.unwrap_or(phase.achieved_rate) / excess)
 }
 
 pub(super) fn metric_breach(rule: &MetricRule, value: f64) -> Option<Breach> {

@@ -7,8 +7,12 @@ use jiff::Timestamp;
 use super::{
     Baseline,
     backlog::Backlog,
-    blame::{Part, culprits, excess_miss, generator_limit, reason},
-    breaches::{complete, errors_may_be_chance, metric_breach, traffic_breaches, untested_objectives, usage_breaches},
+    blame::{excess_miss, generator_limit, reason},
+    breaches::{
+        complete, cpu_bound_rate, errors_may_be_chance, metric_breach, traffic_breaches, untested_objectives,
+        usage_breaches,
+    },
+    parts::{Part, culprits, uneven_limit},
     recovery::RecoveryClock,
     saturation::Saturation,
 };
@@ -271,7 +275,8 @@ impl Watch {
         let evidence = self.evidence.as_ref().filter(|_| breaches.is_empty()).unwrap_or(&self.total);
         complete(&mut breaches, &self.breaches, &components);
 
-        let missed = excess_miss(&self.total, parts);
+        let baseline = self.baseline.as_ref();
+        let missed = [&self.total].into_iter().chain(parts.iter().map(|part| &part.tally)).find_map(excess_miss);
         let generator_limit = match self.stage.judging {
             _ if parts.iter().any(|part| part.is_lost) => Some(GeneratorLimit::Lost),
             // A stage that promises an exact count is spoiled by misses, whatever caused them.
@@ -281,9 +286,9 @@ impl Watch {
             // Held sessions use up descriptors by their number, however well the target is.
             Judging::Intervals => self.stage.load.sessions().and(missed).map(GeneratorLimit::Missed),
         }
+        .or_else(|| uneven_limit(&self.rules, baseline, evidence, &breaches, parts).filter(|_| !is_burst))
         .or_else(|| {
-            generator_limit(&self.rules, self.baseline.as_ref(), &self.total, evidence, missed, &breaches)
-                .filter(|_| !is_burst)
+            generator_limit(&self.rules, baseline, &self.total, evidence, missed, &breaches).filter(|_| !is_burst)
         });
 
         let window = self.window.max(Duration::from_millis(1));
@@ -309,7 +314,8 @@ impl Watch {
             operations: self.operations,
         };
         phase.reason = reason(&phase);
-        Judged { phase, saturated_rate, drain: self.elapsed.saturating_sub(window) }
+        let cpu_bound_rate = cpu_bound_rate(&self.rules, &phase, saturated_rate);
+        Judged { phase, saturated_rate, cpu_bound_rate, drain: self.elapsed.saturating_sub(window) }
     }
 
     /// The count is rounded up, so a window shorter than its slots take at the rate is stretched to fit them:

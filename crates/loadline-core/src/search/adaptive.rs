@@ -92,7 +92,7 @@ pub(super) fn next(bracket: &Bracket, best: Pass, settings: &Settings, pace: Dur
     if gap <= precision * SLACK {
         return confirm_best();
     }
-    let rate = between(best.rate, edge.rate, bracket.guess());
+    let rate = between(best.rate, edge.rate, bracket.aim());
     // Going straight to the guess keeps a rate limiter's burst allowance empty, so it cannot flatter the stage.
     let skips_recovery = bracket.refused() && Some(rate) == bracket.guess();
     trial(PhaseKind::Refine, rate).map(|trial| Trial { skips_recovery, ..trial })
@@ -122,8 +122,8 @@ fn step_down(bracket: &Bracket, edge: Edge) -> Rate {
     let step = if edge.is_generators { GENERATOR_PRECISION } else { PRECISION };
     let doublings = bracket.failed_confirmations.saturating_sub(if edge.is_generators { 1 } else { 2 }).min(5);
     let lower = rounded(edge.rate.times(step.powi(-(1 << doublings)).max(0.5)));
-    let guess = bracket.guess().filter(|guess| edge.saturated && *guess >= edge.rate.times(0.5));
-    guess.map_or(lower, |guess| lower.min(guess))
+    let guesses = bracket.guess().filter(|_| edge.saturated).into_iter().chain(bracket.cpu_guess());
+    guesses.filter(|guess| *guess >= edge.rate.times(0.5)).fold(lower, Rate::min)
 }
 
 fn midpoint(low: Rate, high: Rate) -> Rate {

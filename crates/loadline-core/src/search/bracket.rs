@@ -41,6 +41,8 @@ pub(super) struct Bracket {
     edges: Vec<Edge>,
     /// The throughput last seen under overload.
     throughput: Option<f64>,
+    /// The latest estimate of where the CPU rule begins to fail.
+    cpu_bound: Option<f64>,
     /// In that overload the target refused quickly and let no work pile up.
     refused: bool,
     doubts: u32,
@@ -64,6 +66,16 @@ impl Bracket {
     /// Just under the throughput seen under overload.
     pub fn guess(&self) -> Option<Rate> {
         self.throughput.map(|throughput| super::rounded(Rate::clamped(0.99 * throughput)))
+    }
+
+    /// Just under where the target's CPU would break its rule, which is short of any overload.
+    pub fn cpu_guess(&self) -> Option<Rate> {
+        self.cpu_bound.map(|rate| super::rounded(Rate::clamped(0.99 * rate)))
+    }
+
+    /// The lower of the two guesses.
+    pub fn aim(&self) -> Option<Rate> {
+        self.guess().into_iter().chain(self.cpu_guess()).reduce(Rate::min)
     }
 
     /// Whether a plain overload has shown the target's throughput to end about here, or below.
@@ -139,6 +151,7 @@ impl Bracket {
         self.passes.retain(|pass| pass.rate < rate);
 
         self.refused = false;
+        self.cpu_bound = judged.cpu_bound_rate.filter(|_| !is_generators).or(self.cpu_bound);
         if let Some(throughput) = judged.saturated_rate.filter(|_| !is_generators) {
             self.throughput = Some(throughput);
             self.plain_limit =

@@ -89,7 +89,7 @@ mod tests {
                         stable: holds(sessions, duration),
                         ..Phase::default()
                     };
-                    search.record(&Judged { phase, saturated_rate: None, drain: Duration::ZERO });
+                    search.record(&Judged { phase, saturated_rate: None, cpu_bound_rate: None, drain: Duration::ZERO });
                     tried.push(sessions);
                 }
                 Step::Run(stage) => panic!("not an idle stage: {stage:?}"),

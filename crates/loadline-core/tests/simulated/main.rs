@@ -127,6 +127,17 @@ fn nine_runs_in_ten_take_a_minute_or_less() {
     assert!(slow <= 6, "{slow} of 60");
 }
 
+/// Each stage waits for a slow observer, so there must be few.
+#[test]
+fn a_cpu_limit_is_aimed_at_from_the_cpu_that_an_overload_used() {
+    for (slots, idle) in [(1, 0.0), (2, 0.02), (7, 0.0), (3, 0.1)] {
+        let run = Run::of(&Target { idle_cpu: Some(idle), ..Target::queue(slots, 0.01) }, 1);
+        run.finds((0.85 - idle) * slots as f64 / 0.01, 0.025, 70.0);
+        let narrowing = run.report.phases.iter().filter(|phase| phase.kind == PhaseKind::Refine).count();
+        assert!(narrowing <= if idle > 0.05 { 7 } else { 4 }, "{}", run.story());
+    }
+}
+
 #[test]
 fn a_minutes_burst_allowance_is_seen_through() {
     Run::of(&Target { limiter: Some((50.0, 3000.0)), ..Target::queue(100, 0.001) }, 1).finds(50.0, 0.05, 120.0);

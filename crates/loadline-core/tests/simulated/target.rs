@@ -11,7 +11,7 @@ use loadline_core::{
     conclude::{Ending, conclude},
     judge::{Baseline, Watch},
     record::{Profile, Report},
-    resources::Observation,
+    resources::{Observation, Usage},
     rules::Rules,
     schedule::{Arrivals, Schedule, Shard},
     search::{Search, Settings, Step},
@@ -41,6 +41,8 @@ pub struct Target {
     /// The generator misses whatever exceeds this rate.
     pub generator_limit: Option<f64>,
     pub arrivals: Arrivals,
+    /// Its slots are a CPU quota, and an observer sees it use this share of that at no load.
+    pub idle_cpu: Option<f64>,
 }
 
 impl Target {
@@ -105,6 +107,17 @@ impl Simulation {
         Fate::Served(end - at + if self.random.f64() < target.slow_tail.0 { target.slow_tail.1 } else { 0.0 })
     }
 
+    fn observe(&self, rate: f64) -> Observation {
+        let usage = |idle: f64| Usage {
+            span_seconds: Some(1.0),
+            cpu_quota_cores: Some(self.target.slots as f64),
+            cpu_utilization: Some((idle + rate * self.target.service / self.target.slots as f64).min(1.0)),
+            ..Usage::default()
+        };
+        let components = self.target.idle_cpu.map(|idle| ("target".to_owned(), usage(idle))).into_iter().collect();
+        Observation { components, ..Observation::default() }
+    }
+
     pub fn run(&mut self, stage: &Stage, rules: &Rules, baseline: Option<&Baseline>) -> Judged {
         self.now += stage.pause.as_secs_f64();
         let rate = stage.load.rate().expect("simulated stages are open");
@@ -138,7 +151,7 @@ impl Simulation {
             let elapsed = if done { last_end.max(window) } else { elapsed };
             watch.tick(&Tick { elapsed, operations: vec![settled], in_flight, standing: before.min(in_flight) });
             if number % 10 == 0 {
-                watch.end_interval(&Observation::default());
+                watch.end_interval(&self.observe(rate.get()));
             }
             if elapsed < window && watch.should_leave() {
                 window = elapsed;

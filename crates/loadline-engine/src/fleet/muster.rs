@@ -10,7 +10,7 @@ use loadline_core::{
     clock::ROUND_TRIPS,
     judge::Part,
     merge::Merger,
-    schedule::Shard,
+    schedule::{Shard, cap_divides},
     stage::Cues,
     units::show_duration,
     wire::{Assignment, News, Order, Workload},
@@ -21,7 +21,7 @@ use loadline_stack::generators::{JobError, Link, On, Placement, stream::frame};
 use tokio::{sync::mpsc, time::timeout_at};
 
 use super::{Fleet, Member};
-use crate::OptionsError;
+use crate::{OptionsError, Pace, course::CLOSED_LOOP_WORKERS};
 
 /// Files go out in pieces of this size, so that a record is always small.
 const PIECE: usize = 1 << 20;
@@ -58,13 +58,17 @@ impl FleetError {
 }
 
 impl Remote {
-    pub fn check(&self, plan: &Plan, scenario: &Scenario) -> Result<(), OptionsError> {
+    pub fn check(&self, plan: &Plan, scenario: &Scenario, pace: Option<Pace>) -> Result<(), OptionsError> {
+        let (cap, count) = (plan.connections.cap, self.placement.count);
         let is_stdio = |action: &Action| matches!(action, Action::Mcp(call) if call.server.request().is_none());
         let is_in_cluster = matches!(self.placement.on, On::Kubernetes(_));
         let why = if scenario.steps().any(|step| is_stdio(&step.action)) {
             "each would start a stdio MCP server of its own; serve it over HTTP, or drop --on and --generators"
-        } else if plan.connections.cap.is_some_and(|cap| cap < self.placement.count) {
+        } else if pace == Some(Pace::Max) && cap.unwrap_or(CLOSED_LOOP_WORKERS) < count {
             "each needs a connection; raise --connections, or lower --generators"
+        } else if pace != Some(Pace::Max) && cap.is_some_and(|cap| !cap_divides(cap, count)) {
+            "requests would queue in one while another's connections lay idle; raise --connections to an equal share of \
+             16 or more for each, or drop it"
         } else if is_in_cluster && plan.stack.as_ref().is_some_and(|stack| stack.is_managed()) {
             "its stack would listen on this machine alone; deploy the services, and pass --stack none"
         } else {

@@ -42,8 +42,6 @@ pub struct Status {
     pub why: Why,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
-    #[serde(rename = "hostIP")]
-    pub host_ip: String,
     pub conditions: Vec<Why>,
     pub init_container_statuses: Vec<Container>,
     pub container_statuses: Vec<Container>,

@@ -117,7 +117,7 @@ impl Job {
             .map(Into::into)
     }
 
-    /// The nodes that serve `addresses`, as far as the Job's namespace shows it: by a pod's address, a node's or a Service's.
+    /// The nodes that serve `addresses`, as far as the Job's namespace shows it: by a pod's address or a Service's.
     pub async fn nodes_behind(&self, addresses: &[IpAddr]) -> BTreeSet<String> {
         let is_target = |text: &str| text.parse().is_ok_and(|address| addresses.contains(&address));
         let (pods, services) = tokio::join!(
@@ -130,9 +130,7 @@ impl Job {
             services.filter_map(|service| serde_json::from_value(service["spec"]["selector"].clone()).ok()).collect();
         let serves = |pod: &Pod| {
             let has = |(key, value)| pod.metadata.labels.get(key) == Some(value);
-            is_target(&pod.status.pod_ip)
-                || is_target(&pod.status.host_ip)
-                || selectors.iter().any(|labels| labels.iter().all(has))
+            is_target(&pod.status.pod_ip) || selectors.iter().any(|labels| labels.iter().all(has))
         };
         pods.into_iter().flatten().filter(serves).map(|pod| pod.spec.node_name).collect()
     }

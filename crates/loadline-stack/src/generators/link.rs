@@ -151,7 +151,7 @@ async fn listen(
     if version != wire::own_version() {
         return Err(format!("it is Loadline {version}, and this is {}; use one version on both", wire::own_version()));
     }
-    let garbled = |error: io::Error| format!("its stream broke off or was garbled ({error})");
+    let garbled = |error: io::Error| format!("its stream broke off or was garbled: {error}");
     while let Some(news) = records.next().await.map_err(garbled)? {
         tell(Ok(news));
     }

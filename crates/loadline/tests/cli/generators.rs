@@ -213,7 +213,8 @@ fn a_generator_that_cannot_be_used_is_named_before_any_load() {
 #[test]
 fn what_cannot_be_divided_or_placed_is_refused() {
     for (words, remedy) in [
-        ("http://127.0.0.1:1 --generators 3 --connections 2", "raise --connections"),
+        ("http://127.0.0.1:1 --generators 3 --connections 2 --rate max", "each needs a connection"),
+        ("http://127.0.0.1:1 --generators 3 --connections 30", "an equal share of 16"),
         ("--mcp-command true --generators 2", "stdio MCP server"),
         ("http://127.0.0.1:1 --on gen1", "ssh://gen1"),
         ("http://127.0.0.1:1 --on ssh://a,ssh://b --generators 1", "one generator or more on each"),
