@@ -111,6 +111,7 @@ impl Simulation {
         let usage = |idle: f64| Usage {
             span_seconds: Some(1.0),
             cpu_quota_cores: Some(self.target.slots as f64),
+            cpu_used_cores: Some(rate * self.target.service),
             cpu_utilization: Some((idle + rate * self.target.service / self.target.slots as f64).min(1.0)),
             ..Usage::default()
         };
