@@ -133,8 +133,9 @@ fn a_cpu_limit_is_aimed_at_from_the_cpu_that_an_overload_used() {
     for (slots, idle) in [(1, 0.0), (2, 0.02), (7, 0.0), (3, 0.1)] {
         let run = Run::of(&Target { idle_cpu: Some(idle), ..Target::queue(slots, 0.01) }, 1);
         run.finds((0.85 - idle) * slots as f64 / 0.01, 0.025, 70.0);
-        let narrowing = run.report.phases.iter().filter(|phase| phase.kind == PhaseKind::Refine).count();
-        assert!(narrowing <= if idle > 0.05 { 7 } else { 4 }, "{}", run.story());
+        let mut narrowing = run.report.phases.iter().filter(|phase| phase.kind == PhaseKind::Refine);
+        let aimed = narrowing.nth(1).and_then(|phase| phase.target_rate).map_or(0.0, Rate::get);
+        assert!((aimed / (85.0 * slots as f64) - 1.0).abs() < 0.025, "{}", run.story());
     }
 }
 
