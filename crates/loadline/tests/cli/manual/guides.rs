@@ -5,7 +5,7 @@
 //! - Load is parsed as written and then run shortened, so its verdict is left open, but every request must succeed.
 //! - Any other command must exit 0, or as its comment says: `# exits 3`.
 //! - A command that needs more than this binary is only parsed: see [`NEEDS_MORE`]. So is each in a block that
-//!   follows `<!-- needs … -->`. Other programs are not run.
+//!   follows `<!-- needs … -->`, and each after a `$` in a `console` block. Other programs are not run.
 #![allow(clippy::unwrap_used)]
 
 use std::{
@@ -165,6 +165,9 @@ fn prepare(page: &str, directory: &Path) -> String {
         } else if language == "sh" {
             let text = text.replace("\\\n", " ").replace(" & ", " &\n");
             lines.extend(text.lines().filter_map(|line| translate(line, needs_more)));
+        } else if language == "console" {
+            lines
+                .extend(text.replace("\\\n", " ").lines().filter_map(|line| translate(line.strip_prefix("$ ")?, true)));
         }
     }
     assert!(lines.iter().any(|line| line.contains("$LOADLINE")), "it has no command to try");
