@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use crate::{
-    OptionsError, SetupError,
+    SetupError,
     generators::{Own, vet},
 };
 
@@ -138,23 +138,18 @@ impl<C: Fn(Inputs) -> Result<Plan, String>> Station<C> {
             absent => {
                 let inputs = mem::take(&mut self.inputs).into_iter().map(|(name, bytes)| (name, bytes.into()));
                 let plan = (self.compile)(Inputs(inputs.collect())).map_err(SetupError::Plan)?;
-                let network = Arc::new(Network::new(plan.connections.clone(), Reach::Private));
-                absent.insert((plan, network))
+                let network = Network::new(plan.connections.clone(), Reach::Private);
+                absent.insert((plan, network.sharing_loopback(assignment.shares_loopback).into()))
             }
         };
         let scenario = assigned(plan, &assignment).ok_or(SetupError::Plan("it lacks the scenario".to_owned()))?;
         let origins = vet(&scenario, network).await?;
-        let addresses = || origins.iter().flatten().copied();
-        if addresses().any(Network::is_loopback) && !assignment.shares_loopback {
-            let why =
-                "a loopback address would be the generator's own; give an address of the target that it can reach";
-            return Err(OptionsError::Undividable(why).into());
-        }
+        let hosts_target = origins.iter().flatten().copied().any(Network::is_own);
         let Assignment { threads, part, workload: Workload { arrivals, seed, .. }, .. } = assignment;
         let settings = GeneratorSettings { threads, timeout: plan.timeout, arrivals, seed, part };
         crate::detect(&scenario, network, plan.timeout, &Default::default()).await?;
         let own = self.threads.insert(Own::start(scenario, network.clone(), settings).await?);
-        Ok(Readiness { threads: own.generator.threads(), hosts_target: addresses().any(Network::is_own), origins })
+        Ok(Readiness { threads: own.generator.threads(), hosts_target, origins })
     }
 
     fn hand_over(&mut self, handover: Handover<Failure>) {

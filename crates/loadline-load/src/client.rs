@@ -84,7 +84,12 @@ impl Client {
         self.pools.borrow().iter().for_each(|pool| pool.shed(keep));
     }
 
-    pub(crate) fn idle_connections(&self) -> usize {
+    /// Closes the connections that no request has needed since the previous call, leaving one for each origin.
+    pub fn close_unused(&self) {
+        self.pools.borrow().iter().for_each(|pool| pool.close_unused());
+    }
+
+    pub fn idle_connections(&self) -> usize {
         self.pools.borrow().iter().map(|pool| pool.idle_connections()).max().unwrap_or(0)
     }
 

@@ -15,7 +15,7 @@ use std::{
 pub(crate) use ledger::{Ledger, Outcome};
 use loadline_core::{
     merge::{Handover, Merger},
-    schedule::{Arrivals, Load, Shard},
+    schedule::{Arrivals, Load, Shard, cap_divides},
     stage::Cue,
     tally::Tick,
 };
@@ -88,7 +88,8 @@ impl Generator {
         settings: &GeneratorSettings,
     ) -> Result<Self, StartError> {
         let (part, cap) = (settings.part, network.settings.cap);
-        let of = u64::from(threads_under_cap(settings.threads, cap.map(|cap| part.share(cap.into()) as u32)));
+        let suits = |threads: &u32| cap.is_none_or(|cap| cap_divides(part.share(cap.into()) as u32, *threads));
+        let of = u64::from((1..=settings.threads).rfind(suits).unwrap_or(1));
         let (sender, handovers) = mpsc::unbounded_channel();
         let mut generator =
             Self { lanes: Vec::new(), handovers, merger: Merger::new(0), part, divides_cap: cap.is_some() };
@@ -172,13 +173,6 @@ impl Drop for Generator {
         // A thread that panicked has already said so.
         threads.into_iter().for_each(|thread| drop(thread.join()));
     }
-}
-
-/// Slots are shared evenly, so connections must be too, and each thread needs enough that none waits while another
-/// thread's lie idle.
-fn threads_under_cap(wanted: u32, cap: Option<u32>) -> u32 {
-    let suits = |threads: &u32| cap.is_none_or(|cap| cap / threads >= if cap % threads == 0 { 16 } else { 100 });
-    (1..=wanted).rfind(suits).unwrap_or(1)
 }
 
 impl Lane {

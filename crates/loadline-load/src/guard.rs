@@ -16,6 +16,10 @@ pub enum Refusal {
     NonLocal(IpAddr),
     #[error("{0} is a link-local, metadata, multicast or broadcast address, which is never a target")]
     Never(IpAddr),
+    #[error(
+        "{0} is a loopback address, which there would be the generator's own; give an address of the target that it can reach"
+    )]
+    ForeignLoopback(IpAddr),
 }
 
 /// Cloud metadata services that lie outside the link-local ranges: AWS, Google Cloud and Alibaba Cloud.

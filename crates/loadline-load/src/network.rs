@@ -41,6 +41,8 @@ pub struct Network {
     pub(crate) tokens: Tokens,
     pub(crate) mcp: Servers,
     reach: Reach,
+    /// False on a generator whose loopback is not that of the user's machine.
+    shares_loopback: bool,
     lookup: Arc<Lookup>,
     /// Loading the system's roots takes longer than the rest of start-up, so it waits for an `https` URL.
     tls: OnceLock<Result<Arc<ClientConfig>, String>>,
@@ -59,6 +61,7 @@ impl Network {
     pub fn new(settings: Connections, local: Reach) -> Self {
         Self {
             reach: if settings.allow_non_local { Reach::Anywhere } else { local },
+            shares_loopback: true,
             settings,
             tokens: Tokens::default(),
             mcp: Servers::default(),
@@ -66,6 +69,10 @@ impl Network {
             tls: OnceLock::new(),
             seen: Mutex::default(),
         }
+    }
+
+    pub fn sharing_loopback(self, shares_loopback: bool) -> Self {
+        Self { shares_loopback, ..self }
     }
 
     /// Replaces the system's resolver.
@@ -99,9 +106,11 @@ impl Network {
             })?,
         };
         for address in &addresses {
-            self.reach
-                .admit(address.ip())
-                .map_err(|refusal| NetworkError::Refused { host: host.to_owned(), refusal })?;
+            match Self::is_loopback(*address) && !self.shares_loopback {
+                true => Err(Refusal::ForeignLoopback(address.ip())),
+                false => self.reach.admit(address.ip()),
+            }
+            .map_err(|refusal| NetworkError::Refused { host: host.to_owned(), refusal })?;
         }
         addresses.sort();
         addresses.dedup();

@@ -32,6 +32,8 @@ pub struct Pool {
     /// HTTP/1.1: the most recently used is on top, so that a quiet stage keeps few connections warm.
     #[expect(clippy::vec_box, reason = "a connection moves in and out with every request")]
     idle: RefCell<Vec<Box<Pooled<http1::Connection<Stream>>>>>,
+    /// HTTP/1.1: how many at the bottom of `idle` have not been needed since the last [`Self::close_unused`].
+    unused: Cell<usize>,
     /// HTTP/2: those that take new streams. One that is removed closes when its streams have ended.
     shared: RefCell<Vec<Rc<Pooled<http2::Connection>>>>,
     /// HTTP/2: held while waiting for room, so that requests are served in order.
@@ -146,6 +148,7 @@ impl Pool {
             cap,
             permits: cap.map(|cap| Arc::new(Semaphore::new(cap))),
             idle: RefCell::default(),
+            unused: Cell::new(0),
             shared: RefCell::default(),
             queue: Mutex::new(()),
             dials: RefCell::default(),
@@ -166,8 +169,17 @@ impl Pool {
         let mut idle = self.idle.borrow_mut();
         let excess = idle.len().saturating_sub(keep);
         idle.drain(..excess);
+        self.unused.update(|unused| unused.saturating_sub(excess));
         // Streams go to the first with room, so the last have been idle longest.
         self.shared.borrow_mut().truncate(keep);
+    }
+
+    /// Closes those that no request has needed since the previous call, but not the last one.
+    pub fn close_unused(&self) {
+        let mut idle = self.idle.borrow_mut();
+        let unused = self.unused.get().min(idle.len().saturating_sub(1));
+        idle.drain(..unused);
+        self.unused.set(idle.len());
     }
 
     /// A connection, and the time at which it was ready. With `fresh`, not one that has been lying idle.
@@ -214,6 +226,7 @@ impl Pool {
     fn take_idle(&self, now: Instant) -> Option<Box<Pooled<http1::Connection<Stream>>>> {
         let mut idle = self.idle.borrow_mut();
         while let Some(mut pooled) = idle.pop() {
+            self.unused.update(|unused| unused.min(idle.len()));
             if self.is_current(&pooled, now) && pooled.connection.is_open() {
                 return Some(pooled);
             }

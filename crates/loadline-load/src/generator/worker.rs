@@ -35,6 +35,8 @@ const TOO_LATE: Duration = Duration::from_millis(100);
 const COALESCE: Duration = Duration::from_micros(200);
 /// When catching up, replies are read after this many slots, so that their connections serve the next ones.
 const BATCH: u32 = 32;
+/// A hiccup leaves hundreds of connections behind. Those that lie unused for this long are closed.
+const LONGEST_UNUSED: Duration = Duration::from_secs(15);
 
 pub enum Command {
     Begin(Orders),
@@ -182,7 +184,7 @@ impl Worker {
                 shared.drained.notified().await;
             }
         });
-        let mut number = 1;
+        let (mut number, mut swept) = (1, Duration::ZERO);
         loop {
             let is_last = tokio::select! {
                 () = sleep_until((orders.start + TICK * number).into()) => false,
@@ -207,6 +209,10 @@ impl Worker {
                 return;
             }
             number += 1;
+            if elapsed >= swept + LONGEST_UNUSED {
+                swept = elapsed;
+                shared.performer.client.close_unused();
+            }
         }
     }
 

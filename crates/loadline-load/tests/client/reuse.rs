@@ -41,6 +41,22 @@ fn the_cap_queues_requests_rather_than_open_more() {
 }
 
 #[test]
+fn connections_that_a_burst_left_behind_are_closed_and_those_in_use_are_kept() {
+    run(async {
+        let server = listen(|stream, _| describe(stream)).await;
+        let client = client(Connections::default());
+        let burst = |count| futures_util::future::try_join_all((0..count).map(|_| get(&client, &server.url)));
+        let mut left = Vec::new();
+        for count in [20, 3, 3, 0] {
+            burst(count).await.unwrap();
+            client.close_unused();
+            left.push(client.idle_connections());
+        }
+        assert_eq!((left, server.connections.get()), (vec![20, 3, 3, 1], 20));
+    });
+}
+
+#[test]
 fn a_connection_closed_while_idle_leaves_the_pool() {
     run(async {
         let closed = Rc::new(Notify::new());

@@ -112,9 +112,6 @@ fn a_missing_binary_and_a_loopback_address_of_another_network_are_named() {
     let (sshd, server) = (Sshd::start(), Stub::always(200, ""));
     let words = format!("run {}", server.url);
     sshd.run(&words, "~/no/loadline").wait().exits(1).says("Loadline is not installed there").says("--remote-binary");
-    sshd.run(&words, &sshd.wrapper("exec unshare --net"))
-        .wait()
-        .exits(2)
-        .says("a loopback address would be the generator's own");
+    sshd.run(&words, &sshd.wrapper("exec unshare --net")).wait().exits(2).says("would be the generator's own");
     assert_eq!(server.requests().len(), 0);
 }
