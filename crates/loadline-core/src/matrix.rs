@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::grid::{Capacity, Cell, HORIZONTAL_MARGIN, Need, Projection};
 use crate::{
-    record::{Report, Verdict},
+    record::{Mode, Report, Verdict},
     rules::{SAFETY_FACTOR, Signal, Slo},
     units::{Rate, UnitError},
 };
@@ -194,6 +194,9 @@ pub struct Entry {
     #[serde(default)]
     pub runs: Vec<Run>,
     pub status: Status,
+    /// With `idle`, its rates are counts of sessions.
+    #[serde(default)]
+    pub mode: Mode,
     pub safe_ops_s: Option<f64>,
     pub last_stable_target: Option<f64>,
     pub first_unstable_target: Option<f64>,
@@ -229,6 +232,7 @@ impl Entry {
             gateway_memory: None,
             runs: Vec::new(),
             status: Status::Incomplete,
+            mode: Mode::Open,
             safe_ops_s: None,
             last_stable_target: None,
             first_unstable_target: None,
@@ -247,6 +251,7 @@ impl Entry {
     pub fn record_discovery(&mut self, report: &Report, path: &str, service: &str) {
         let readings = report.samples.iter().filter_map(|sample| sample.components.get(service)?.working_set_bytes);
         self.peak_worker_mib = readings.max().map(|bytes| bytes as f64 / f64::from(1 << 20));
+        self.mode = report.mode;
         self.discovery_saturation.clone_from(&report.saturation_reason);
         self.status = match report.verdict {
             Verdict::Interrupted => Status::Incomplete,

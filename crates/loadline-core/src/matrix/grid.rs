@@ -4,7 +4,10 @@ use serde::Serialize;
 use statrs::statistics::{Data, Median};
 
 use super::{Amount, Entry, Matrix, Status};
-use crate::units::{Rate, ceil_exact};
+use crate::{
+    record::Mode,
+    units::{Rate, ceil_exact},
+};
 
 /// Two half-size replicas are worth testing when they promise this many times one large one's rate.
 pub const HORIZONTAL_MARGIN: f64 = 1.15;
@@ -14,6 +17,7 @@ pub const HORIZONTAL_MARGIN: f64 = 1.15;
 pub struct Capacity {
     pub rate: f64,
     pub lower_bound: bool,
+    pub mode: Mode,
 }
 
 impl Capacity {
@@ -75,7 +79,11 @@ impl Cell {
             valid_repeats: valid.len(),
             total_repeats: repeats.len(),
             failed_repeats: failures.len(),
-            safe: (!rates.is_empty()).then(|| Capacity { rate: Data::new(rates).median(), lower_bound }),
+            safe: valid.first().map(|first| Capacity {
+                rate: Data::new(rates).median(),
+                lower_bound,
+                mode: first.mode,
+            }),
             peak_mib: valid.iter().filter_map(|entry| entry.peak_worker_mib).reduce(f64::max),
             cpu_gain: None,
             ram_gain: None,

@@ -11,7 +11,7 @@ use crate::{
     answer::Answer,
     document::{Block, Document, Section, Table, Tone},
     html::bars::{Bar, bars},
-    wording::{self, at_least, rate},
+    wording,
 };
 
 #[derive(Debug, Clone, Serialize)]
@@ -50,7 +50,11 @@ impl MatrixComparison {
                 sides.each_ref().map(|side| side.iter().find(|cell| cell.is_at(&at.scenario, at.cpus, at.ram_gib)));
             found[0].or(found[1])?;
             let [first, second] = found.map(|cell| cell?.safe);
-            let bound = first.zip(second).and_then(|(a, b)| Bound::between(a.lower_bound, b.lower_bound));
+            // Sessions and rates have no ratio.
+            let bound = first
+                .zip(second)
+                .filter(|(a, b)| a.mode == b.mode)
+                .and_then(|(a, b)| Bound::between(a.lower_bound, b.lower_bound));
             let change = bound.and(first.zip(second)).map(|(a, b)| b.rate / a.rate - 1.0);
             Some(CellChange { scenario: at.scenario, cpus: at.cpus, ram_gib: at.ram_gib, first, second, change, bound })
         };
@@ -127,9 +131,7 @@ impl MatrixComparison {
 
     fn blocks(&self, cells: &[CellChange]) -> [Block; 2] {
         let size = |cell: &CellChange| summary::size_of(cell.cpus, cell.ram_gib);
-        let show = |safe: Option<Capacity>| {
-            safe.map_or("missing".to_owned(), |safe| at_least(rate(safe.rate), safe.lower_bound))
-        };
+        let show = |safe: Option<Capacity>| safe.map_or("missing".to_owned(), summary::capacity);
         let rows = cells.iter().map(|cell| {
             let change = cell.change.zip(cell.bound).map(|(by, bound)| wording::bounded(wording::change(by), bound));
             vec![size(cell).into(), show(cell.first).into(), show(cell.second).into(), change.into()]

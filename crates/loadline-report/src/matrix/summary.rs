@@ -1,7 +1,8 @@
 //! A matrix as a document: the best size for each scenario, then every cell.
 
 use loadline_core::{
-    matrix::{Amount, Cell, Matrix, Need},
+    matrix::{Amount, Capacity, Cell, Matrix, Need},
+    record::Mode,
     units::{Rate, show_bytes, show_count, show_number},
 };
 
@@ -13,7 +14,7 @@ use crate::{
         axis::Axis,
         chart::{Chart, Dot, Series, Stroke},
     },
-    wording::{self, at_least, rate},
+    wording::{self, at_least, rates_in},
 };
 
 /// A cell this close to the highest figure is as good as it, within a discovery's own noise.
@@ -42,7 +43,17 @@ pub(super) fn size_of(cpus: Amount, ram_gib: Amount) -> String {
 }
 
 pub(super) fn safe(cell: &Cell) -> Option<String> {
-    cell.safe.map(|safe| at_least(rate(safe.rate), safe.lower_bound))
+    cell.safe.map(capacity)
+}
+
+pub(super) fn capacity(safe: Capacity) -> String {
+    at_least(rates_in(safe.mode)(safe.rate), safe.lower_bound)
+}
+
+/// How these cells' rates are worded: as sessions only if every figure among them is a count.
+fn rates_of<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> fn(f64) -> String {
+    let modes = cells.into_iter().filter_map(|cell| Some(cell.safe?.mode));
+    rates_in(modes.reduce(|a, b| if a == b { a } else { Mode::Open }).unwrap_or_default())
 }
 
 pub(super) fn peak(cell: &Cell) -> Option<String> {
@@ -69,8 +80,10 @@ pub fn document(matrix: &Matrix, need: Option<Rate>) -> Document {
             let found =
                 need.smallest.as_ref().and_then(|cell| Some(format!("{} (safe at {})", size(cell), safe(cell)?)));
             let found = found.unwrap_or_else(|| "no measured cell carries it alone".to_owned());
+            let rate = rates_of(need.projections.iter().map(|projection| &projection.cell));
             answer.row(&format!("Smallest for {}", rate(wanted.get())), &format!("{}: {found}", need.scenario));
         }
+        let rate = rates_of(&cells);
         sections.push(Section::of(format!("Replicas for {} (a projection)", rate(wanted.get())), projections(&needs)));
     }
     advise(&mut answer, matrix, &cells);
@@ -99,9 +112,9 @@ fn best(cells: &[Cell]) -> String {
     if figures().any(|(_, safe)| safe.lower_bound) {
         return format!("{} at {}; the highest limit was not found", safe(top).unwrap_or_default(), size(top));
     }
-    let text = format!("highest safe capacity {} at {}", rate(highest.rate), size(top));
+    let text = format!("highest safe capacity {} at {}", capacity(highest), size(top));
     match figures().find(|(_, safe)| safe.rate >= NEAR_BEST * highest.rate).filter(|(cell, _)| *cell != top) {
-        Some((smaller, safe)) => format!("{text}; {} is within 5% at {}", size(smaller), rate(safe.rate)),
+        Some((smaller, safe)) => format!("{text}; {} is within 5% at {}", size(smaller), capacity(safe)),
         None => text,
     }
 }
@@ -159,7 +172,7 @@ fn table(cells: &[Cell]) -> Block {
             peak(cell).into(),
             cell.cpu_gain.map(wording::change).into(),
             cell.ram_gain.map(wording::change).into(),
-            cell.two_replica_proxy.map(|proxy| format!("{mark}{}", rate(proxy))).into(),
+            cell.two_replica_proxy.map(|proxy| format!("{mark}{}", rates_of(cells)(proxy))).into(),
             cell.remark.clone().into(),
         ]
     });
@@ -172,6 +185,7 @@ fn scaling(matrix: &Matrix, cells: &[Cell]) -> Option<Block> {
     let cpu_steps = matrix.cpu_steps();
     let highest = cells.iter().filter_map(|cell| Some(cell.safe?.rate)).reduce(f64::max)?;
     let most = cpu_steps.last().filter(|_| cpu_steps.len() > 1)?.get();
+    let rate = rates_of(cells);
     let mut chart = Chart::new("Safe capacity by CPUs", Axis::linear(most, show_number), Axis::linear(highest, rate));
     (chart.tall, chart.x_title) = (true, "CPUs".to_owned());
     for (index, ram_gib) in matrix.ram_steps().into_iter().enumerate() {

@@ -1,10 +1,14 @@
 use std::fs;
 
-use loadline_core::{matrix::Matrix, units::Rate};
+use loadline_core::{
+    matrix::Matrix,
+    record::{Mode, Report},
+    units::Rate,
+};
 use loadline_report::{MatrixDirectory, html, matrix::MatrixComparison, terminal};
 use serde_json::json;
 
-use crate::records::{MARKUP, assert_inert, assert_inert_markdown, read, scratch, start};
+use crate::records::{MARKUP, assert_inert, assert_inert_markdown, discovery, read, scratch, start};
 
 /// In Searchbase's format. Each cell is CPUs, GiB, status and safe rate.
 fn matrix(backend: &str, scenario: &str, cells: &[(f64, u32, &str, f64)]) -> Matrix {
@@ -92,5 +96,19 @@ fn two_matrices_compare_cell_by_cell_and_keep_their_bounds() {
         "light is higher in 2 of 8 cells, lower in 0",
     ] {
         assert!(text.contains(row), "{row} in {text}");
+    }
+}
+
+#[test]
+fn idle_sessions_are_never_worded_as_rates() {
+    let mut matrix = heavy("hold");
+    for entry in &mut matrix.entries {
+        entry.record_discovery(&Report { mode: Mode::Idle, ..discovery() }, "report.json", "api");
+    }
+    let summary = loadline_report::matrix::document(&matrix, Some(Rate::clamped(500.0)));
+    assert!(terminal::render(&summary).contains("Smallest for 500 sessions"));
+    for document in [summary, MatrixComparison::of(&matrix, &matrix).document()] {
+        let page = html::render(&document).replace("</", "");
+        assert!(page.contains("693 sessions") && !page.contains("0/s") && !page.contains("3/s"), "{page}");
     }
 }
