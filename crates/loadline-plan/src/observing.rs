@@ -142,6 +142,7 @@ struct ComponentSpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct MetricSpec {
+    /// The Prometheus page to scrape.
     url: Text,
     /// A metric's name, optionally with labels: `queue_depth{queue="mail"}`.
     series: Text,

@@ -15,12 +15,15 @@ use crate::{
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct MatcherSpec {
+    /// The value that it must have.
     #[serde(deserialize_with = "even_null")]
     equals: Option<At<Node>>,
+    /// A value that it must not have.
     #[serde(deserialize_with = "even_null")]
     not_equals: Option<At<Node>>,
     /// Text that it contains.
     contains: Option<Text>,
+    /// Text that it must not contain.
     not_contains: Option<Text>,
     /// A regular expression found in it.
     matches: Option<Text>,

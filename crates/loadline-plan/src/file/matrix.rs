@@ -23,6 +23,7 @@ pub struct MatrixDefaults {
 pub struct MatrixSpec {
     /// The service whose CPU and memory limits vary.
     service: Option<Text>,
+    /// The scenarios to run in each cell. By default all that size.
     scenarios: Vec<String>,
     /// A name for the service's implementation, which labels the matrix.
     backend: Option<Text>,

@@ -57,7 +57,9 @@ struct RelativeSpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BoundsSpec {
+    /// The lowest value that is stable.
     min: Option<f64>,
+    /// The highest value that is stable.
     max: Option<f64>,
 }
 

@@ -59,6 +59,7 @@ struct EntrySpec {
     operation: Option<At<String>>,
     /// By default 1.
     weight: Option<u32>,
+    /// Values for `params.NAME`, in this entry alone.
     params: Map<At<Node>>,
 }
 

@@ -27,6 +27,7 @@ pub struct LoadSpec {
     max_rate: Option<Text>,
     /// The overload of a spike. By default three times the rate.
     spike_rate: Option<Text>,
+    /// How long to send, as `--duration`.
     duration: Option<Text>,
     /// The length of a discovery's stages, or `auto`.
     stage_duration: Option<Text>,
@@ -36,6 +37,7 @@ pub struct LoadSpec {
     cooldown: Option<Text>,
     /// The time between samples. By default 1s.
     interval: Option<Text>,
+    /// Evenly spaced, which is the default, or random as from independent users.
     arrivals: Option<ArrivalsSpec>,
 }
 

@@ -29,7 +29,9 @@ pub struct AuthSpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BasicSpec {
+    /// The user's name.
     user: Text,
+    /// Best taken from the environment, as `{{ env.NAME }}`.
     password: Text,
 }
 
@@ -37,9 +39,13 @@ struct BasicSpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OAuthSpec {
+    /// Where tokens are fetched.
     token_url: At<String>,
+    /// The client's id.
     client_id: Text,
+    /// Best taken from the environment, as `{{ env.NAME }}`.
     client_secret: Text,
+    /// The scope to ask for. By default none.
     scope: Option<Text>,
     /// More fields of the token request, such as `audience` or `resource`.
     #[serde(default)]

@@ -21,9 +21,11 @@ const BINARY: &str = "application/octet-stream";
 pub struct PartSpec {
     /// A file to send byte for byte, relative to this one.
     file: Option<At<String>>,
+    /// The part's text, in place of a `file`.
     text: Option<Text>,
     /// By default the name of `file`.
     filename: Option<Text>,
+    /// By default guessed from the name of `file`. A text has none.
     content_type: Option<At<String>>,
 }
 

@@ -14,7 +14,9 @@ use crate::{
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TargetSpec {
+    /// Its base URL.
     url: At<String>,
+    /// Sent with each request to it, unless the request sets its own.
     #[serde(default)]
     pub(super) headers: Map<At<Node>>,
     pub(super) auth: Option<At<Short<AuthSpec>>>,

@@ -35,7 +35,9 @@ pub struct CallbackSpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct IdSpec {
+    /// The header that holds it.
     header: Option<At<String>>,
+    /// A JSONPath to it.
     json: Option<At<String>>,
 }
 

@@ -29,6 +29,7 @@ pub struct ManagedSpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DatabaseSpec {
+    /// Its name in the stack.
     service: At<String>,
     /// `{{ params.address }}` is the service's host and port.
     url: Text,

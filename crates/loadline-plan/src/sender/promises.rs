@@ -62,7 +62,9 @@ struct RetrySpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FastSpec {
+    /// The shortened wait before each retry.
     backoff: Vec<Text>,
+    /// The shortened wait for an answer.
     reply_timeout: Option<Text>,
     /// Whether only the stack's stand-in can shorten its backoff.
     #[serde(default)]

@@ -57,14 +57,17 @@ pub struct SchemeSpec {
     prefix: String,
     /// The character between entries, where the header holds several.
     separator: Option<char>,
+    /// The hash. By default `sha256`.
     #[serde(default)]
     algorithm: Algorithm,
+    /// How a signature is written. By default `hex`.
     #[serde(default)]
     encoding: Encoding,
     #[serde(default)]
     key: Key,
     /// What is signed: text with `{body}`, and perhaps `{id}` and `{timestamp}`. By default `{body}`.
     content: Option<At<String>>,
+    /// The header that holds `{id}`.
     id_header: Option<At<String>>,
     /// The header that holds the time of signing, in Unix seconds.
     timestamp_header: Option<At<String>>,

@@ -36,10 +36,15 @@ pub struct StatusSpec {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FieldsSpec {
+    /// Its id.
     id: Option<At<String>>,
+    /// Its status.
     status: At<String>,
+    /// When it was due.
     scheduled_at: Option<At<String>>,
+    /// When the sender fired it.
     fired_at: Option<At<String>>,
+    /// When the sender recorded it.
     created_at: Option<At<String>>,
 }
 

@@ -46,6 +46,7 @@ pub struct StackSpec {
     isolated: bool,
     /// An image of Loadline, for services that run it. By default one is made from the running binary.
     image: Option<Text>,
+    /// The services, by name.
     services: At<Map<ServiceSpec>>,
 }
 
@@ -54,6 +55,7 @@ pub struct StackSpec {
 struct ServiceSpec {
     /// The program and its arguments. No shell reads them. `loadline` is this binary.
     command: Vec<Text>,
+    /// Its environment variables.
     env: Map<Text>,
     /// Compose's own keys, such as `image`, `build`, `command` and `volumes`. An empty value is left out.
     compose: Map<At<Node>>,
@@ -61,6 +63,7 @@ struct ServiceSpec {
     port: Option<NonZero<u16>>,
     /// A fixed port on the stack's `bind` address, for `stack up` and Compose.
     publish: Option<Text>,
+    /// How to tell that it has started.
     ready: ReadySpec,
     /// Services that must be ready before it starts.
     after: Vec<At<String>>,

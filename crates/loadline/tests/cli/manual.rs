@@ -84,3 +84,11 @@ fn every_link_leads_somewhere() {
     }
     assert!(broken.is_empty(), "{broken:#?}");
 }
+
+#[test]
+fn every_key_is_described() {
+    let reference = loadline("schema plan --markdown").stdout + &loadline("schema sender --markdown").stdout;
+    let bare: Vec<_> =
+        reference.lines().filter(|row| row.ends_with("|  |") || row.ends_with("| Required. |")).collect();
+    assert!(reference.contains("| `operations` |") && bare.is_empty(), "give these a comment: {bare:#?}");
+}
