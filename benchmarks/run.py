@@ -10,7 +10,9 @@ from commands import reports, start_up
 from delivery import audit_volume, receiver
 from environments import matrix, observers
 from faults import chaos_postgres, chaos_sqlite, delivery_capacity, fault_defects
+from generators import controller, generators
 from harness import ROOT
+from soak import soak
 from speed import footprint, speed
 from tool_calls import mcp, mcp_transports
 from transports import compressed, downloads, new_connections, paced, protocols, shared_core, uploads
@@ -18,7 +20,7 @@ from workloads import endurance, flows, streams, templates
 
 ALL = [speed, footprint, accuracy, cpu_accuracy, patience, templates, mcp, endurance, observers, matrix]
 ALL += [protocols, shared_core, paced, new_connections, downloads, uploads, compressed, flows, streams, mcp_transports]
-ALL += [start_up, reports]
+ALL += [start_up, reports, generators, controller, soak]
 ALL += [receiver, audit_volume, chaos_sqlite, chaos_postgres, fault_defects, delivery_capacity]
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in ALL}
 

@@ -8,7 +8,7 @@ use loadline_core::{
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     schedule::Arrivals,
     tally::{self, Counter, Miss, Tally, Timing},
-    units::{ceil_exact, show_count, show_millis, show_percent},
+    units::{ceil_exact, show_count, show_millis, show_number, show_percent},
 };
 
 use crate::{
@@ -276,7 +276,23 @@ fn explain_errors(answer: &mut Answer, errors: &BTreeMap<String, u64>) {
     }
 }
 
+/// The cores that something unobserved took in a stage that left the host none to spare, if they were a quarter of them.
+fn crowded_out(phase: &Phase) -> Option<f64> {
+    let host = phase.components.values().find(|usage| usage.role == Role::Host && usage.cpu_utilization > Some(0.9))?;
+    let observed = || phase.components.values().filter(|usage| usage.role != Role::Host);
+    // With no target among them, the rest may well be the target.
+    observed().find(|usage| usage.role == Role::Target)?;
+    let others = host.cpu_used_cores? - observed().map(|usage| usage.cpu_used_cores).sum::<Option<f64>>()?;
+    (others >= host.cpu_available_cores? / 4.0).then_some(others)
+}
+
 fn caveats(answer: &mut Answer, report: &Report) {
+    if let Some(cores) = report.unstable().and_then(crowded_out) {
+        answer.advise(&format!(
+            "Other programs used {} of the host's cores when the rules broke, and none was idle. On a quiet machine the limit may be higher.",
+            show_number(cores)
+        ));
+    }
     for note in &report.notes {
         answer.advise(note);
     }

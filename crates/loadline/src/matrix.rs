@@ -34,8 +34,6 @@ pub struct MatrixArgs {
     /// A plan with a stack that Compose can run, or a built-in suite
     #[arg(required_unless_present = "plot_only")]
     target: Option<String>,
-    #[command(flatten)]
-    grid: GridArgs,
     /// For a built-in suite: a directory of scenario files to use in place of its own
     #[arg(long, value_name = "DIR")]
     scenario_dir: Option<PathBuf>,
@@ -60,6 +58,8 @@ pub struct MatrixArgs {
     /// Print matrix.json, and nothing else, on standard output
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    grid: GridArgs,
 }
 
 pub async fn matrix(args: MatrixArgs) -> Result<Exit, Fatal> {

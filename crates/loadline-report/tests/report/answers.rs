@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use loadline_core::{
     record::{Latency, Profile, Report, Verdict},
+    resources::{Role, StageUsage},
     rules::Signal,
 };
 use loadline_report::{answer, to_junit};
@@ -30,6 +31,23 @@ fn a_discovery_ends_on_what_a_sizing_needs() {
             "The generator shared the target's machine. Repeat from another before sizing production.",
         ]
     );
+}
+
+#[test]
+fn a_host_that_other_programs_filled_is_named() {
+    for (target_cores, is_named) in [(0.5, true), (1.8, false)] {
+        let mut report = discovery();
+        let usage = |role, cores: f64| StageUsage {
+            role,
+            cpu_used_cores: Some(cores),
+            cpu_available_cores: Some(2.0),
+            cpu_utilization: Some(cores / 2.0),
+            ..StageUsage::default()
+        };
+        report.phases[report.unstable_phase.unwrap()].components =
+            [("api".to_owned(), usage(Role::Target, target_cores)), ("host".to_owned(), usage(Role::Host, 2.0))].into();
+        assert_eq!(lines(&report).iter().any(|line| line.starts_with("Other programs used 1.5 ")), is_named);
+    }
 }
 
 #[test]

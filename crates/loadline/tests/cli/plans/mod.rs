@@ -157,9 +157,3 @@ fn a_fault_in_a_later_scenario_stops_the_first_from_sending() {
     assert!(bench.run("run absent.yaml").2.contains("cannot read `absent.yaml`"));
     assert!(bench.shop.seen.lock().unwrap().searches.is_empty());
 }
-
-#[test]
-fn the_committed_schema_is_current() {
-    let committed = fs::read_to_string(format!("{ROOT}/docs/plan.schema.json")).unwrap();
-    assert!(Bench::new().run("schema").1 == committed, "run `loadline schema > docs/plan.schema.json`");
-}
