@@ -99,11 +99,21 @@ impl Serialize for Histogram {
     }
 }
 
+/// The decoder allocates whatever a header asks for, which a damaged one can make gigabytes.
+fn has_own_header(bytes: &[u8]) -> bool {
+    const UNCOMPRESSED_V2: u32 = 0x1c84_9313;
+    let Some((header, payload)) = bytes.split_first_chunk::<40>() else { return false };
+    // The format, the payload's length, an offset and the significant digits.
+    header.as_chunks().0[..4] == [UNCOMPRESSED_V2, payload.len() as u32, 0, 2].map(u32::to_be_bytes)
+}
+
 impl<'de> Deserialize<'de> for Histogram {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = match deserializer.is_human_readable() {
             true => BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?,
-            false => serde_bytes::deserialize(deserializer)?,
+            false => Some(serde_bytes::deserialize::<Vec<u8>, _>(deserializer)?)
+                .filter(|bytes| has_own_header(bytes))
+                .ok_or_else(|| de::Error::custom("a histogram's header is damaged"))?,
         };
         let stored: hdrhistogram::Histogram<u64> =
             serialization::Deserializer::new().deserialize(&mut bytes.as_slice()).map_err(de::Error::custom)?;
@@ -131,6 +141,16 @@ mod tests {
                 assert!(exact <= found && found <= exact.mul_f64(1.01), "{percentile} of {count}");
             }
         }
+    }
+
+    #[test]
+    fn a_damaged_header_is_refused_before_it_is_believed() {
+        let histogram: Histogram = [Duration::from_millis(1)].into_iter().collect();
+        let mut record = crate::wire::encode(&histogram);
+        assert_eq!(crate::wire::decode(&record), Ok(histogram));
+        assert!(has_own_header(&record[1..]));
+        record[5] = 0xff;
+        assert!(!has_own_header(&record[1..]) && crate::wire::decode::<Histogram>(&record).is_err());
     }
 
     #[test]

@@ -66,7 +66,7 @@ impl Starter {
             "# A Loadline plan. `loadline probe FILE` sends it once; `loadline discover FILE` finds its capacity.",
         );
         writer.line(0, format!("name: {}\n", quote(authority(&request.url))));
-        writer.line(0, format!("targets:\n  api: {}\n", quote(&request.url[..Position::BeforePath])));
+        writer.line(0, format!("targets:\n  api: {}\n", quote(&literal(&request.url[..Position::BeforePath]))));
         writer.connections(&flags)?;
         writer.line(0, "operations:\n  request:\n    http:");
         writer.request(&request, &flags);

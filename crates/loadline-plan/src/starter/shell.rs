@@ -10,12 +10,11 @@ pub fn split(command: &str) -> Result<Vec<String>, String> {
     if command.trim_start().starts_with("curl ^\"") || command.starts_with("curl.exe") {
         return Err("this command is for Windows cmd; in the browser, choose \"Copy as cURL (bash)\"".into());
     }
-    let command = command.replace("\\\r\n", "\\\n");
     let (mut words, mut word) = (Vec::new(), None::<String>);
     let mut chars = command.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
-            '\\' if chars.next_if_eq(&'\n').is_some() => {}
+            '\\' if skip_line_break(&mut chars) => {}
             c if c.is_whitespace() => words.extend(word.take()),
             '\\' => word.get_or_insert_default().extend(chars.next()),
             '\'' => quoted(&mut chars, '\'', word.get_or_insert_default(), |_, word| word.push('\\'))?,
@@ -50,10 +49,17 @@ fn starts_variable(chars: &mut Input) -> bool {
 }
 
 fn double_quoted_escape(chars: &mut Input, word: &mut String) {
-    match chars.next_if(|c| "\"\\$`\n".contains(*c)) {
-        Some('\n') => {}
-        escaped => word.push(escaped.unwrap_or('\\')),
+    if !skip_line_break(chars) {
+        word.push(chars.next_if(|c| "\"\\$`".contains(*c)).unwrap_or('\\'));
     }
+}
+
+/// After a backslash. A command that was copied on Windows has CRLF there.
+fn skip_line_break(chars: &mut Input) -> bool {
+    if chars.clone().take(2).eq(['\r', '\n']) {
+        chars.next();
+    }
+    chars.next_if_eq(&'\n').is_some()
 }
 
 fn c_escape(chars: &mut Input, word: &mut String) {

@@ -115,3 +115,9 @@ fn form_flags_become_a_multipart_body_in_their_order() {
     let expected = parts.map(|part| format!("--\r\nContent-Disposition: form-data; name={part}\r\n")).concat();
     assert_eq!((request.method.as_str(), body), ("POST", expected + "----\r\n"));
 }
+
+#[test]
+fn braces_in_a_host_and_a_quoted_line_break_are_kept() {
+    let request = sent("curl 'http://a{{/' \\\r\n -H 'content-type: text/plain' --data-raw 'a\\\r\nb'", &[]);
+    assert_eq!((request.url.as_str(), &request.body[..]), ("http://a{{/", &b"a\\\r\nb"[..]));
+}
