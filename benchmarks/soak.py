@@ -12,7 +12,7 @@ MINUTES = 30
 
 
 def soak() -> None:
-    table("Minute", "Resident memory", "Descriptors")
+    table("Minute", "Resident memory, less the binary", "Descriptors")
     with nginx("return 200 ok;", pin=()) as url, tempfile.TemporaryDirectory() as output:
         words = f"run {url} --profile soak --rate 20000 --duration {MINUTES}m --slo p95=1s --json"
         with (
@@ -27,6 +27,6 @@ def soak() -> None:
                     break
                 status = dict(line.split(":", 1) for line in Path(f"/proc/{run.pid}/status").read_text().splitlines())
                 descriptors = len(list(Path(f"/proc/{run.pid}/fd").iterdir()))
-                row(minute, f"{int(status['VmRSS'].split()[0]) / 1024:.1f} MiB", descriptors)
+                row(minute, f"{int(status['RssAnon'].split()[0]) / 1024:.1f} MiB", descriptors)
         report = json.loads(Path(output, "report").read_text())
     print(f"\n{report['verdict']}: {report['requests']}")
