@@ -14,6 +14,7 @@ FROM ${BASE_IMAGE} AS base
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/*
+COPY LICENSE* /usr/share/doc/loadline/
 ENTRYPOINT ["loadline"]
 
 FROM base AS chromium

@@ -42,6 +42,6 @@ pub mod parsers {
 
 /// The runtime that a [`Client`] needs: it keeps its connections in tasks that stay on one thread.
 pub fn local_runtime() -> std::io::Result<tokio::runtime::LocalRuntime> {
-    descriptors::grow_table();
+    descriptor_limit();
     tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())
 }

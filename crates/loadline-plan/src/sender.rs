@@ -196,6 +196,9 @@ impl SenderFile {
                 "{}, or give the path of a sender file",
                 unknown("sender", name, BUILT_IN.map(|(name, _)| name)).trim_end_matches('?')
             ))),
+            None if name.contains("://") => Err(PlanError::new(
+                "an audit needs a sender file or a built-in sender such as `cronlite`; give its URL with --base-url",
+            )),
             None => Self::parse(Source::read(Path::new(name))?),
         }
     }

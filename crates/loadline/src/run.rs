@@ -65,7 +65,7 @@ pub struct LoadArgs {
     /// How long to send [default: 5s for smoke, 10s for fixed, 30m for soak, 5s for a spike's overload]
     #[arg(long, value_parser = parse_positive_duration)]
     duration: Option<Duration>,
-    /// The objective, such as p95=200ms,errors=1% [default: errors=1%, and p95 within 2 × its low-load value]
+    /// The objective, such as p95=200ms,errors=1% [default: errors=1%, and p95 within twice its low-load value]
     #[arg(long, value_name = "LIMITS")]
     slo: Option<Slo>,
     /// The first rate of a discovery [default: 20, or less for a slow target]

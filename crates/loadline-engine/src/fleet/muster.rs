@@ -52,7 +52,8 @@ impl FleetError {
     pub fn is_configuration(&self) -> bool {
         matches!(
             self,
-            Self::Unusable { is_configuration: true, .. } | Self::Job(JobError::Kubectl(KubectlError::Context(_)))
+            Self::Unusable { is_configuration: true, .. }
+                | Self::Job(JobError::Patch(_) | JobError::Kubectl(KubectlError::Context(_)))
         )
     }
 }

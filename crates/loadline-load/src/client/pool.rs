@@ -40,7 +40,11 @@ pub struct Pool {
     queue: Mutex<()>,
     /// HTTP/2: when each dial that is under way began, oldest first.
     dials: RefCell<Vec<Instant>>,
-    /// HTTP/2: a stream or a dial has ended.
+    /// HTTP/2: each request that waits for room holds a clone.
+    waiting: Rc<()>,
+    /// HTTP/2: how many requests the last connection that the server retired had carried.
+    lifetime: Cell<u64>,
+    /// HTTP/2: a stream or a dial has ended, or another request is waiting.
     changed: Notify,
     /// False once the origin is known to speak HTTP/1.1.
     may_be_http2: Cell<bool>,
@@ -51,13 +55,22 @@ struct Pooled<C> {
     address: SocketAddr,
     opened: Instant,
     uses: Cell<u64>,
+    /// HTTP/2: its `uses` at the last [`Pool::close_unused`].
+    uses_when_swept: Cell<u64>,
     last_used: Cell<Instant>,
 }
 
 impl<C> Pooled<C> {
     fn new(connection: C, address: SocketAddr) -> Self {
         let opened = Instant::now();
-        Self { connection, address, opened, uses: Cell::new(0), last_used: Cell::new(opened) }
+        Self {
+            connection,
+            address,
+            opened,
+            uses: Cell::new(0),
+            uses_when_swept: Cell::new(0),
+            last_used: Cell::new(opened),
+        }
     }
 }
 
@@ -152,6 +165,8 @@ impl Pool {
             shared: RefCell::default(),
             queue: Mutex::new(()),
             dials: RefCell::default(),
+            waiting: Rc::default(),
+            lifetime: Cell::new(u64::MAX),
             changed: Notify::new(),
             may_be_http2: Cell::new(may_be_http2),
         }
@@ -176,6 +191,13 @@ impl Pool {
 
     /// Closes those that no request has needed since the previous call, but not the last one.
     pub fn close_unused(&self) {
+        let mut position = 0;
+        self.shared.borrow_mut().retain(|pooled| {
+            position += 1;
+            pooled.uses_when_swept.replace(pooled.uses.get()) != pooled.uses.get()
+                || position == 1
+                || streams(pooled) > 0
+        });
         let mut idle = self.idle.borrow_mut();
         let unused = self.unused.get().min(idle.len().saturating_sub(1));
         idle.drain(..unused);
@@ -246,7 +268,13 @@ impl Pool {
         let now = Instant::now();
         self.dialer.refresh(now);
         let mut shared = self.shared.borrow_mut();
-        shared.retain(|pooled| pooled.connection.is_open() && self.is_current(pooled, now));
+        shared.retain(|pooled| {
+            let is_open = pooled.connection.is_open();
+            if !is_open {
+                self.lifetime.set(pooled.uses.get());
+            }
+            is_open && self.is_current(pooled, now)
+        });
         let pooled = shared.iter().find(|pooled| streams(pooled) < pooled.connection.max_streams())?;
         pooled.uses.update(|uses| uses + 1);
         Some(Http2Lease { pool: self.clone(), pooled: pooled.clone() })
@@ -258,6 +286,8 @@ impl Pool {
         if is_full(0) {
             trace.waiting_for_cap();
         }
+        let waiting = self.waiting.clone();
+        self.changed.notify_waiters();
         let turn = self.queue.lock().await;
         let _dialing = loop {
             if !self.may_be_http2.get() {
@@ -266,7 +296,8 @@ impl Pool {
             if let Some(lease) = self.stream() {
                 return Ok(Some(lease));
             }
-            let patience = self.dials.borrow().last().map(|began| *began + DIAL_PATIENCE);
+            let patience =
+                self.dials.borrow().last().map(|began| *began + DIAL_PATIENCE).filter(|_| self.dials_have_room());
             if is_full(self.dials.borrow().len()) {
                 self.changed.notified().await;
             } else if let Some(until) = patience.filter(|until| Instant::now() < *until) {
@@ -276,7 +307,7 @@ impl Pool {
             }
         };
         // A handshake that stalls is this request's alone to wait for.
-        drop(turn);
+        drop((turn, waiting));
         let dialed = self.dialer.dial(trace).await?;
         if dialed.is_http2 {
             return self.share(dialed).await.map(Some);
@@ -284,6 +315,16 @@ impl Pool {
         self.may_be_http2.set(false);
         self.idle.borrow_mut().push(Box::new(Pooled::new(http1::Connection::new(dialed.stream), dialed.address)));
         Ok(None)
+    }
+
+    /// Whether the connections being made will take all that wait. If not, waiting would hold the rate to one
+    /// connection's worth for each handshake, and the target would be blamed.
+    fn dials_have_room(&self) -> bool {
+        let streams = self.shared.borrow().last().map(|pooled| pooled.connection.max_streams() as u64);
+        let limits = [streams, self.dialer.network.settings.max_requests].into_iter().flatten();
+        // Whoever dials takes the first stream.
+        let each = limits.fold(self.lifetime.get(), u64::min).saturating_sub(1);
+        (Rc::strong_count(&self.waiting) - 1) as u64 <= each.saturating_mul(self.dials.borrow().len() as u64)
     }
 
     async fn share(self: &Rc<Self>, dialed: Dialed) -> Result<Http2Lease, Failure> {
@@ -297,6 +338,7 @@ impl Pool {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use loadline_plan::Connections;
 
     use super::*;
@@ -316,8 +358,33 @@ mod tests {
             assert_eq!(pool.idle_connections(), 0);
             drop(leases);
             assert_eq!(pool.idle_connections(), 3);
-            pool.shed(1);
-            assert_eq!(pool.idle_connections(), 1);
+            pool.shed(2);
+            assert_eq!(pool.idle_connections(), 2);
+            assert_eq!([(); 2].map(|()| (pool.close_unused(), pool.idle_connections()).1), [2, 1]);
         });
+    }
+
+    #[test]
+    fn no_request_waits_for_a_connection_that_will_have_no_room_for_it() {
+        // It never answers, so every handshake stays under way.
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("https://{}/", listener.local_addr().unwrap()).parse().unwrap();
+        for (max_requests, dials) in [(Some(1), 12), (Some(4), 3)] {
+            let mut settings = Connections { version: HttpVersion::Negotiate, max_requests, ..Connections::default() };
+            settings.tls.insecure = true;
+            let pool =
+                Rc::new(Pool::new(Arc::new(Network::new(settings, Reach::Loopback)), &url, None, Instant::now()));
+            let trace = Trace::default();
+            crate::local_runtime().unwrap().block_on(async {
+                let mut leases: Vec<_> = (0..12).map(|_| Box::pin(pool.lease(false, &trace))).collect();
+                // Polled by hand and with no pause, so that no patience runs out.
+                for _ in 0..24 {
+                    leases
+                        .iter_mut()
+                        .for_each(|lease| assert!(tokio::task::unconstrained(lease).now_or_never().is_none()));
+                }
+                assert!(pool.dials.borrow().len() >= dials);
+            });
+        }
     }
 }

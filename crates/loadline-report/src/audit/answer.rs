@@ -45,11 +45,14 @@ pub fn answer(audit: &Audit) -> Answer {
         answer.row(&scenario.name, &(name_of(scenario.status) + &reason));
     }
     if accepted > 0 {
+        // Such as those that the receiver refused for good, from a sender that reports no status.
+        let unaccounted = accepted.saturating_sub(total(|counts| counts.delivered + counts.failed + counts.undecided));
         let parts = [
             (total(|counts| counts.retried), "retried"),
             (total(|counts| counts.failed), "given up"),
             (total(|counts| counts.duplicated), "repeated"),
             (total(|counts| counts.undecided), "undecided"),
+            (if audit.findings().is_empty() { unaccounted } else { 0 }, "not owed"),
         ];
         let parts = parts.iter().filter(|(count, _)| *count > 0);
         let more: String = parts.map(|(count, word)| format!(", {} {word}", show_count(*count))).collect();

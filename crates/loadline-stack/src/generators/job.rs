@@ -28,6 +28,8 @@ const NO_CONTAINER: [&str; 3] = ["CreateContainerConfigError", "CreateContainerE
 pub enum JobError {
     #[error(transparent)]
     Kubectl(#[from] KubectlError),
+    #[error("--job-patch cannot be applied ({0}); give a YAML file with the keys of a Job that should change")]
+    Patch(String),
     #[error(
         "the generators' image cannot be pulled ({0}); check --image, and add any imagePullSecrets with --job-patch"
     )]

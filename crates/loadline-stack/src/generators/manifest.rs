@@ -6,7 +6,7 @@ use loadline_observe::{Cluster, Kubectl, KubectlError};
 use loadline_plan::observing::Pods;
 use serde_json::{Value, json};
 
-use super::Placement;
+use super::{JobError, Placement};
 
 pub(super) const CONTAINER: &str = "generator";
 pub(super) const RUN_LABEL: &str = "app.kubernetes.io/instance";
@@ -27,12 +27,15 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
-    pub async fn manifest(&self, placement: &Placement, targets: &[Pods]) -> Result<Value, KubectlError> {
+    pub async fn manifest(&self, placement: &Placement, targets: &[Pods]) -> Result<Value, JobError> {
         let name: String = "loadline-".chars().chain((0..8).map(|_| fastrand::digit(36))).collect();
         let manifest = self.plain(&name, placement, targets);
         let Some(patch) = &self.patch else { return Ok(manifest) };
         let words = ["patch", "--local", "--filename=-", &format!("--patch-file={}", patch.display())];
-        Kubectl::offline().json(words, manifest.to_string().as_bytes()).await
+        Kubectl::offline().json(words, manifest.to_string().as_bytes()).await.map_err(|error| match error {
+            KubectlError::Failed { cause, .. } => JobError::Patch(cause),
+            error => error.into(),
+        })
     }
 
     fn plain(&self, name: &str, placement: &Placement, targets: &[Pods]) -> Value {

@@ -130,6 +130,10 @@ fn what_keeps_pods_from_running_is_named_and_cleared() {
         .exits(1)
         .says("could not be scheduled in 3 s")
         .says("Insufficient cpu");
+    run("--job-patch missing.yaml").exits(2).says("--job-patch cannot be applied");
+    let patch = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&patch, "spec: {template: {spec: {nodeSelector: {pool: none}}}}").unwrap();
+    run(&format!("--job-patch {} --generator-wait 3s", patch.path().display())).exits(1).says("selector");
     run("--namespace default").exits(1).says("forbidden");
     namespace.kubectl("create quota small --hard pods=1", "");
     run("").exits(1).says("the cluster refuses").says("quota");

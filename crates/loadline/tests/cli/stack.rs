@@ -37,6 +37,21 @@ fn living(directory: &Path) -> usize {
 }
 
 #[test]
+fn every_start_of_a_service_has_the_same_descriptor_limit() {
+    let directory = TempDir::new().unwrap();
+    let limits = directory.path().join("limits");
+    let plan = PlanFile::new(&format!(
+        "stack: {{services: {{api: {{command: [sh, -c, 'ulimit -Sn >>$1; exec $0 serve queue --port $PORT', '{BINARY}', '{}']}}}}}}\n\
+         operations: {{get: {{http: '{{{{ targets.api }}}}'}}}}\nscenarios: {{one: {{}}, two: {{}}}}",
+        limits.display()
+    ));
+    let line = format!("ulimit -Sn 256; exec {BINARY} run {} --scenario all --rate 1 --duration 100ms", plan.path);
+    Running::spawn(Command::new("sh").args(["-c", &line])).wait();
+    let limits = fs::read_to_string(limits).unwrap();
+    assert!(matches!(limits.lines().collect::<Vec<_>>()[..], [first, second] if first == second), "{limits}");
+}
+
+#[test]
 fn nothing_is_left_after_success_failure_or_ctrl_c() {
     let directory = TempDir::new().unwrap();
     let plan = family(directory.path());
