@@ -101,7 +101,7 @@ mod tests {
             let usage = Usage { working_set_bytes: Some((megabytes(second as f64) * 1e6) as u64), ..Usage::default() };
             Sample {
                 at: phase.started_at + Duration::from_secs(second),
-                components: [("api".to_owned(), usage)].into(),
+                components: [("api".to_owned(), Box::new(usage))].into(),
                 ..Sample::default()
             }
         };

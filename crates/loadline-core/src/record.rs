@@ -471,8 +471,9 @@ pub struct Sample {
     pub latency: Latency,
     pub errors: u64,
     pub missed_requests: u64,
+    /// Boxed, because a map has room for eleven however few it holds, and a soak keeps many samples.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub components: BTreeMap<String, Usage>,
+    pub components: BTreeMap<String, Box<Usage>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
     /// Absent while every observer is well.

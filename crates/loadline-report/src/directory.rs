@@ -1,11 +1,14 @@
 //! The directory that holds one run's files.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
 use loadline_core::{record::Report, rules::Slo};
 
 use crate::{
-    file::{ReportError, create_new_directory, slug, to_json, write_atomically},
+    file::{ReportError, create_new_directory, slug, stream_atomically, write_atomically},
     html, markdown, run, samples,
     saved::record_file,
     searchbase,
@@ -15,7 +18,17 @@ pub(crate) const REPORT_FILE: &str = "report.json";
 
 /// `report.json`, in the schema that the report declares.
 pub fn report_json(report: &Report) -> String {
-    searchbase::dress_report(report).map_or_else(|| to_json(report), |dressed| to_json(&dressed))
+    let mut text = Vec::new();
+    write_report(report, &mut text).expect("records have only string keys");
+    String::from_utf8(text).expect("JSON is UTF-8")
+}
+
+fn write_report(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    match searchbase::dress_report(report) {
+        Some(dressed) => serde_json::to_writer_pretty(&mut *out, &dressed)?,
+        None => serde_json::to_writer_pretty(&mut *out, report)?,
+    }
+    out.write_all(b"\n")
 }
 
 #[derive(Debug, Clone)]
@@ -56,7 +69,8 @@ impl RunDirectory {
 
     /// Writes `report.json` alone, from which the other files can be rendered after a crash.
     pub fn checkpoint(&self, report: &Report) -> Result<(), ReportError> {
-        write_atomically(&self.path.join(REPORT_FILE), &report_json(report))
+        // Streamed, so that a soak's memory does not grow with the text of its report.
+        stream_atomically(&self.path.join(REPORT_FILE), |out| write_report(report, out))
     }
 
     pub fn save(&self, report: &Report) -> Result<(), ReportError> {

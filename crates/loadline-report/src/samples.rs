@@ -24,7 +24,7 @@ impl<'a> Column<'a> {
     }
 
     pub(crate) fn reading(name: impl Into<String>, component: &'a str, cell: fn(&Usage) -> String) -> Self {
-        Self::new(name, move |sample| sample.components.get(component).map(cell).unwrap_or_default())
+        Self::new(name, move |sample| sample.components.get(component).map(|usage| cell(usage)).unwrap_or_default())
     }
 }
 

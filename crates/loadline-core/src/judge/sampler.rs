@@ -81,7 +81,10 @@ impl Sampler {
             latency: Latency::of(&tally),
             errors: tally.requests.failed,
             missed_requests: tally.requests.missed,
-            components: mem::take(&mut self.components).into_iter().map(|(name, sum)| (name, sum.usage())).collect(),
+            components: mem::take(&mut self.components)
+                .into_iter()
+                .map(|(name, sum)| (name, sum.usage().into()))
+                .collect(),
             metrics: mem::take(&mut self.metrics),
             ..self.template.clone()
         })

@@ -115,7 +115,7 @@ fn add_stage(report: &mut Report, rate: f64, seconds: usize) {
                 ..Latency::default()
             },
             errors: phase.requests.failed / seconds as u64,
-            components: BTreeMap::from([("api".to_owned(), usage.clone())]),
+            components: BTreeMap::from([("api".to_owned(), usage.clone().into())]),
             ..Sample::default()
         }
     }));
