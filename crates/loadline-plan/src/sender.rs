@@ -188,10 +188,15 @@ pub struct Sender {
 }
 
 impl SenderFile {
+    /// The text of a built-in sender.
+    pub fn built_in(name: &str) -> Option<&'static str> {
+        BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
+    }
+
     /// `name` is a built-in sender or a path.
     pub fn load(name: &str) -> Result<Self, PlanError> {
-        match BUILT_IN.iter().find(|(known, _)| *known == name) {
-            Some((_, text)) => Self::parse(Source::new(format!("{name}.yaml"), *text)),
+        match Self::built_in(name) {
+            Some(text) => Self::parse(Source::new(format!("{name}.yaml"), text)),
             None if !name.contains(['/', '.']) && !Path::new(name).exists() => Err(PlanError::new(format_args!(
                 "{}, or give the path of a sender file",
                 unknown("sender", name, BUILT_IN.map(|(name, _)| name)).trim_end_matches('?')

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use loadline_plan::{Starter, searchbase};
+use loadline_plan::{Starter, searchbase, sender::SenderFile};
 
 use crate::{
     exit::{Exit, Fatal},
@@ -21,7 +21,7 @@ pub struct InitArgs {
     /// The file to write, or - for standard output. It must not exist yet
     #[arg(long, value_name = "FILE", default_value = "plan.yaml")]
     output: PathBuf,
-    /// A URL with curl's flags, a whole curl command, or `searchbase` [default: read one from standard input]
+    /// A URL with curl's flags, a whole curl command, `searchbase`, or a built-in sender [default: read one from standard input]
     #[arg(value_name = "URL|CURL COMMAND", trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<String>,
 }
@@ -36,7 +36,12 @@ pub fn init(InitArgs { mut output, mut command }: InitArgs) -> Result<Exit, Fata
             None => return Err(Fatal::configuration("--output needs the name of a file")),
         };
     }
+    let mut next = "probe";
     let starter = match &command[..] {
+        [name] if let Some(text) = SenderFile::built_in(name) => {
+            next = "audit";
+            Ok(Starter { text: text.to_owned(), secrets: Vec::new() })
+        }
         [] => Starter::from_command(&read_command()?),
         [suite] if suite == searchbase::NAME => Ok(Starter { text: searchbase::SUITE.to_owned(), secrets: Vec::new() }),
         [dash] if dash == "-" => Starter::from_command(&read_command()?),
@@ -52,7 +57,7 @@ pub fn init(InitArgs { mut output, mut command }: InitArgs) -> Result<Exit, Fata
             io::ErrorKind::AlreadyExists => Fatal::configuration(format!("{path} exists; name another with --output")),
             _ => Fatal::setup(format!("cannot write {path}: {error}")),
         })?;
-        output::print(format_args!("Wrote {path}. Try it with: loadline probe {path}\n"))?;
+        output::print(format_args!("Wrote {path}. Try it with: loadline {next} {path}\n"))?;
     }
     for secret in &starter.secrets {
         output::progress(format_args!("Set the environment variable {} to {}.", secret.variable, secret.place));

@@ -1,7 +1,6 @@
 //! The controller's end of one generator's stream, and the process that carries it.
 
 use std::{
-    future::pending,
     io,
     process::Stdio,
     sync::{Arc, LazyLock},
@@ -131,7 +130,8 @@ async fn speak(mut input: ChildStdin, epoch: Instant, mut queue: mpsc::Unbounded
         };
         // The end of its output tells why.
         if sent.is_err() {
-            return pending().await;
+            while queue.recv().await.is_some() {}
+            return;
         }
         next = tokio::select! {
             order = queue.recv() => order,

@@ -3,7 +3,10 @@
 use tokio::net::TcpSocket;
 
 use super::*;
-use crate::stub::{Stub, response};
+use crate::{
+    command::loadline,
+    stub::{Stub, response},
+};
 
 #[track_caller]
 fn is_named(ended: Ended, code: i32, cause: &str) {
@@ -87,4 +90,12 @@ fn unsafe_or_senseless_flags_send_nothing() {
     }
     begin("cronlit", &[]).wait().exits(2).says("cronlite");
     assert_eq!(sender.requests(), [""; 0]);
+}
+
+#[test]
+fn a_url_is_no_sender_and_a_built_in_one_can_be_copied() {
+    loadline("audit http://127.0.0.1:1").exits(2).says("--base-url");
+    let written = loadline("init cronlite --output own.yaml").exits(0).says("loadline audit own.yaml");
+    let copy = written.directory.path().join("own.yaml");
+    loadline_plan::sender::SenderFile::load(copy.to_str().unwrap()).unwrap();
 }
