@@ -126,16 +126,18 @@ impl Writer {
             self.line(3, "follow_redirects: true");
         }
         let mut headers = Vec::new();
+        // `auth` is one header. Several stay headers, each with its value in a variable.
+        let is_one_auth = request.headers.get_all(header::AUTHORIZATION).iter().count() == 1;
         for (name, value) in &request.headers {
             let value = String::from_utf8_lossy(value.as_bytes());
             let value = match (name, value.split_once(' ')) {
                 _ if LEFT_OUT.contains(&name.as_str()) || DEFAULT_HEADERS.contains(&(name.clone(), &value)) => continue,
-                (&header::AUTHORIZATION, Some(("Bearer", _))) => {
+                (&header::AUTHORIZATION, Some(("Bearer", _))) if is_one_auth => {
                     let token = self.secrets.variable("token", "the bearer token".into());
                     self.line(3, format!("auth:\n        bearer: {}", quote(&token)));
                     continue;
                 }
-                (&header::AUTHORIZATION, Some(("Basic", _))) => {
+                (&header::AUTHORIZATION, Some(("Basic", _))) if is_one_auth => {
                     self.line(3, "auth:\n        basic:");
                     for key in ["user", "password"] {
                         let value = self.secrets.variable(key, format!("the {key} of basic authentication"));

@@ -121,3 +121,10 @@ fn braces_in_a_host_and_a_quoted_line_break_are_kept() {
     let request = sent("curl 'http://a{{/' \\\r\n -H 'content-type: text/plain' --data-raw 'a\\\r\nb'", &[]);
     assert_eq!((request.url.as_str(), &request.body[..]), ("http://a{{/", &b"a\\\r\nb"[..]));
 }
+
+#[test]
+fn two_authorization_headers_both_become_variables() {
+    let command = "curl http://localhost/ -H 'authorization: Bearer s3cret' -H 'authorization: Basic s3cret2'";
+    let starter = loadline_plan::Starter::from_command(command).unwrap();
+    assert!(!starter.text.contains("s3cret") && starter.secrets.len() == 2, "{}", starter.text);
+}
