@@ -20,19 +20,18 @@ pub(super) fn generator_limit(
     missed: Option<Miss>,
     breaches: &[Breach],
 ) -> Option<GeneratorLimit> {
-    let only = |signals: &[Signal]| are_only(breaches, signals);
     if let Some(miss) = missed {
         // An overloaded target's backlog uses up sockets too. Then the misses are its symptom.
         let target_slowed =
             miss != Miss::Late && baseline.is_some() && !breaches.is_empty() && !wire_is_flat(baseline, total);
         return (!target_slowed).then_some(GeneratorLimit::Missed(miss));
     }
-    if only(&[Signal::Latency, Signal::Slo]) && passes_but_for_lateness(rules, baseline, evidence) {
+    if are_only(breaches, &[Signal::Latency, Signal::Slo]) && passes_but_for_lateness(rules, baseline, evidence) {
         return Some(GeneratorLimit::Lateness);
     }
     let queued = Ratio::of(evidence.count(Counter::CapWaits), evidence.requests.outcomes()) > Some(Ratio::percent(5.0));
     let only_waiting = evidence.unexpected_failures() == evidence.count(Counter::Timeouts)
-        && only(&[Signal::Latency, Signal::Slo, Signal::Backlog, Signal::Errors]);
+        && are_only(breaches, &[Signal::Latency, Signal::Slo, Signal::Backlog, Signal::Errors]);
     (queued && only_waiting && wire_is_flat(baseline, evidence)).then_some(GeneratorLimit::Cap)
 }
 
@@ -53,16 +52,24 @@ fn wire_is_flat(baseline: Option<&Baseline>, tally: &Tally) -> bool {
     }
 }
 
+/// The objectives, and the relative rule once there is a baseline.
+pub(super) fn latency_limits(
+    rules: &Rules,
+    baseline: Option<&Baseline>,
+) -> impl Iterator<Item = (Percentile, Duration)> {
+    let relative =
+        rules.relative_latency.zip(baseline).map(|(rule, baseline)| (Percentile::P95, rule.limit(baseline.p95())));
+    rules.latency.iter().map(|objective| (objective.percentile, objective.limit)).chain(relative)
+}
+
 /// Each limit on latency that `tally` breaks: its percentile, the limit, and the latency found.
 pub(super) fn broken_limits(
     rules: &Rules,
     baseline: Option<&Baseline>,
     tally: &Tally,
 ) -> Vec<(Percentile, Duration, Duration)> {
-    let relative =
-        rules.relative_latency.zip(baseline).map(|(rule, baseline)| (Percentile::P95, rule.limit(baseline.p95())));
-    let limits = rules.latency.iter().map(|objective| (objective.percentile, objective.limit)).chain(relative);
-    let found = limits.filter_map(|(percentile, limit)| Some((percentile, limit, tally.latency_at(percentile)?.value)));
+    let found = latency_limits(rules, baseline)
+        .filter_map(|(percentile, limit)| Some((percentile, limit, tally.latency_at(percentile)?.value)));
     found.filter(|(_, limit, latency)| latency > limit).collect()
 }
 

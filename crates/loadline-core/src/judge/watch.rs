@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     Baseline,
     backlog::Backlog,
-    blame::{excess_miss, generator_limit, reason},
+    blame::{excess_miss, generator_limit, latency_limits, reason},
     breaches::{
         complete, cpu_bound_rate, errors_may_be_chance, metric_breach, traffic_breaches, untested_objectives,
         usage_breaches,
@@ -224,9 +224,7 @@ impl Watch {
             let breaches = traffic_breaches(&self.rules, None, &self.operations);
             return breaches.into_iter().find(|breach| breach.signal == Signal::Errors);
         }
-        let relative = self.rules.relative_latency.zip(self.baseline.as_ref());
-        let relative = relative.map(|(rule, baseline)| (Percentile::P95, rule.limit(baseline.p95())));
-        let mut limits = self.rules.latency.iter().map(|slo| (slo.percentile, slo.limit)).chain(relative);
+        let mut limits = latency_limits(&self.rules, self.baseline.as_ref());
         let overdue = |limit: Duration| self.in_flight as f64 - rate.get() * limit.as_secs_f64();
         let doomed = limits.any(|(percentile, limit)| overdue(limit) > (planned * (2.0 * percentile.tail()).max(0.1)).max(10.0))
             // With no baseline yet, only a gross backlog behind the quickest reply is plain.
