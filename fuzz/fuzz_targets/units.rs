@@ -1,7 +1,7 @@
 //! What parses is in range, can be computed with, and is the same after it has been saved or shown.
 #![no_main]
 
-use loadline_core::{rules::Slo, units::*};
+use loadline_core::{objective::Slo, units::*};
 
 fn is_close(shown: f64, exact: f64) -> bool {
     (shown - exact).abs() <= exact * 0.006

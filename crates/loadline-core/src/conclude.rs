@@ -3,13 +3,16 @@
 use crate::{
     drift::Drift,
     judge::explain,
-    record::{Bucket, Cost, Latency, Mode, Phase, Profile, Report, Verdict},
+    record::{AtSafeCapacity, Bucket, Cost, Latency, LimitRange, Mode, Phase, Profile, Report, Verdict},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     search::Finding,
     tally::{self, Tally},
-    units::to_millis,
+    units::{Percentile, Rate, show_millis, to_millis},
 };
+
+/// A fixed run must last this many times as long as its slowest operation, or its load was still building up.
+const LEAST_LENGTHS: f64 = 1.5;
 
 /// How far a run got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,11 +29,12 @@ pub fn fixed_finding(phases: &[Phase]) -> Finding {
     let spoiled = measured().find(|(_, phase)| phase.generator_limit.is_some());
     let unstable = spoiled.or_else(|| measured().find(|(_, phase)| !phase.stable)).map(|(index, _)| index);
     let stable = measured().next_back().map(|(index, _)| index).filter(|_| unstable.is_none());
-    Finding { stable, unstable, inconclusive: None }
+    Finding { stable, unstable, ..Finding::default() }
 }
 
 pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
-    (report.stable_phase, report.unstable_phase) = (finding.stable, finding.unstable);
+    (report.stable_phase, report.unstable_phase, report.proof_phase) =
+        (finding.stable, finding.unstable, finding.proof);
     summarise_traffic(report);
 
     let (stable, unstable) = (report.stable().cloned(), report.unstable().cloned());
@@ -51,6 +55,7 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
     invalid.extend(unstable.as_ref().filter(|_| !is_said).and_then(explain));
     invalid.extend(finding.inconclusive.clone());
     invalid.extend(stable.as_ref().filter(|_| ending == Ending::Finished).and_then(|phase| unwatched(report, phase)));
+    invalid.extend(stable.as_ref().filter(|_| ending == Ending::Finished).and_then(|phase| never_held(report, phase)));
     let missed_faults = report.faults.iter().filter(|fault| !fault.landed);
     invalid.extend(missed_faults.map(|fault| format!("the fault on {} did not take effect", fault.service)));
 
@@ -62,16 +67,19 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
         (None, Some(phase)) => (phase.breaches.first().map(|breach| breach.signal), phase.reason.clone()),
         (None, None) => (None, None),
     };
+    report.saturation_reason = finding.explanation.clone().or(report.saturation_reason.take());
+    let limiting =
+        unstable.as_ref().filter(|_| generator_limit.is_none()).and_then(|phase| phase.limiting_operation.as_ref());
+    report.limiting_operation = limiting.map(ToString::to_string);
     report.last_stable_rate = stable.as_ref().map_or(0.0, |phase| phase.achieved_rate);
     report.first_unstable_rate =
         unstable.as_ref().filter(|_| generator_limit.is_none()).and_then(|phase| phase.target_rate);
     report.lower_bound = stable.is_some() && (unstable.is_none() || capped || !invalid.is_empty());
-    report.safe_capacity =
-        if report.sizing && invalid.is_empty() { SAFETY_FACTOR * report.last_stable_rate } else { 0.0 };
-    if report.mode == Mode::Idle {
-        report.safe_capacity = (report.safe_capacity + 1e-6).floor();
-    }
-    report.resource_per_successful_operation = stable.iter().flat_map(costs).collect();
+    report.limit_range = stable.as_ref().filter(|_| report.profile == Profile::Discover).map(|_| {
+        let bracket = LimitRange { low: report.last_stable_rate, high: report.first_unstable_rate.map(Rate::get) };
+        let range = finding.range.unwrap_or(bracket);
+        LimitRange { high: range.high.filter(|_| !report.lower_bound), ..range }
+    });
     report.recovery = report.phases.iter().find_map(|phase| phase.recovery);
     let soak = report
         .phases
@@ -81,13 +89,54 @@ pub fn conclude(report: &mut Report, finding: &Finding, ending: Ending) {
     report.drift = soak.map(|(index, phase)| {
         Drift::of(phase, &report.samples.iter().filter(|it| it.phase == index).collect::<Vec<_>>())
     });
+    let filling =
+        report.drift.as_ref().filter(|_| report.rules.memory_growth && unstable.is_none()).and_then(Drift::breach);
+    if let Some(breach) = &filling {
+        (report.limiting_signal, report.saturation_reason) = (Some(breach.signal), Some(breach.detail.clone()));
+    }
+
+    let proved = report.proof().and_then(|phase| phase.target_rate).map_or(f64::INFINITY, Rate::get);
+    let sizes = report.sizing && invalid.is_empty() && filling.is_none();
+    report.safe_capacity = if sizes { proved.min(SAFETY_FACTOR * report.last_stable_rate) } else { 0.0 };
+    if report.mode == Mode::Idle {
+        report.safe_capacity = (report.safe_capacity + 1e-6).floor();
+    }
+    report.resource_per_successful_operation = stable.iter().flat_map(costs).collect();
+    report.at_safe_capacity = at_safe_capacity(report);
     report.verdict = match ending {
         Ending::Interrupted => Verdict::Interrupted,
         _ if !invalid.is_empty() => Verdict::Invalid,
-        _ if stable.is_some() => Verdict::Passed,
+        _ if stable.is_some() && filling.is_none() => Verdict::Passed,
         _ => Verdict::Failed,
     };
     report.invalid_reasons = invalid;
+}
+
+/// By Little's law, from the stage nearest to the safe capacity.
+fn at_safe_capacity(report: &Report) -> Option<AtSafeCapacity> {
+    let phase =
+        report.proof().or(report.stable()).filter(|_| report.safe_capacity > 0.0 && report.mode != Mode::Idle)?;
+    let operations = phase.requests.outcomes() as f64;
+    let requests = |it: &tally::OperationTally| it.tally.requests.outcomes() as f64 * it.steps.len().max(1) as f64;
+    let seconds = phase.total().latency.mean()?.as_secs_f64() + report.settings.pauses.mean_seconds;
+    Some(AtSafeCapacity {
+        requests_per_second: report.safe_capacity * (phase.operations.iter().map(requests).sum::<f64>() / operations),
+        concurrent_users: report.safe_capacity * seconds,
+    })
+}
+
+/// Until its first operations end, a run has not reached the load of its rate. A smoke test claims no load.
+fn never_held(report: &Report, stable: &Phase) -> Option<String> {
+    let medians = stable.operations.iter().filter_map(|it| it.tally.latency.percentile(Percentile::P50));
+    let length = report.settings.pauses.longest_seconds + medians.max()?.as_secs_f64();
+    let claims_load = report.mode == Mode::Open && matches!(report.profile, Profile::Fixed | Profile::Soak);
+    (claims_load && stable.window_seconds < LEAST_LENGTHS * length).then(|| {
+        let [length, ran, needed] = [length, stable.window_seconds, 3.0 * length].map(|it| show_millis(it * 1e3));
+        format!(
+            "the full load was never held: an operation lasts up to {length} with its pauses, and load was sent for only \
+             {ran}. Give a --duration of {needed} or more"
+        )
+    })
 }
 
 /// A discovery whose stages were too short for an observer could have run straight past a CPU limit.

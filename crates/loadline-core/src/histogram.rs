@@ -32,6 +32,12 @@ impl Histogram {
         self.0.add(&other.0).expect("the histogram grows to hold any bounded duration");
     }
 
+    /// Takes out samples that were recorded here.
+    pub fn remove(&mut self, part: &Self) {
+        // It fails only for samples that are not here, and then there is nothing to take out.
+        let _ = self.0.subtract(&part.0);
+    }
+
     pub fn count(&self) -> u64 {
         self.0.len()
     }

@@ -1,5 +1,6 @@
 //! Everything that Loadline decides, as functions of values. No I/O, no clocks, no async.
 
+mod chance;
 pub mod clock;
 pub mod compare;
 pub mod conclude;
@@ -9,7 +10,9 @@ pub mod histogram;
 pub mod judge;
 pub mod matrix;
 pub mod merge;
+pub mod objective;
 pub mod record;
+pub mod replies;
 pub mod resources;
 pub mod rules;
 pub mod schedule;
@@ -20,3 +23,4 @@ pub mod tracker;
 mod trend;
 pub mod units;
 pub mod wire;
+pub mod work;

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::grid::{Capacity, Cell, HORIZONTAL_MARGIN, Need, Projection};
 use crate::{
+    objective::Slo,
     record::{Mode, Report, Verdict},
-    rules::{SAFETY_FACTOR, Signal, Slo},
+    rules::{SAFETY_FACTOR, Signal},
     units::{Rate, UnitError},
 };
 

@@ -70,6 +70,7 @@ impl<F> Merger<F> {
                 let all = merged.get_or_insert(Handover { is_last: everyone.is_none(), ..Handover::end() });
                 (all.number, all.reached) = (all.number.max(next.number), all.reached.max(next.reached));
                 all.tick.elapsed = all.tick.elapsed.max(next.tick.elapsed);
+                all.tick.answered += next.tick.answered;
                 merge_operations(&mut all.tick.operations, &next.tick.operations);
                 all.failure = all.failure.take().or(next.failure);
                 (lane.in_flight, least) = (next.tick.in_flight, least.min(next.tick.standing));

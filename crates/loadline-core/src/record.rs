@@ -12,7 +12,7 @@ use crate::{
     resources::{Incident, StageUsage, Usage},
     rules::{Breach, GeneratorLimit, Rules, Signal},
     schedule::Arrivals,
-    tally::{self, OperationTally, Requests, Tally, Timing},
+    tally::{self, OperationTally, Requests, Subject, Tally, Timing},
     units::{Percentile, Rate, millis, to_millis},
 };
 
@@ -49,6 +49,49 @@ pub enum Mode {
     Closed,
     /// Every rate in the record is a count of sessions held open.
     Idle,
+}
+
+/// What a rate counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    #[default]
+    Requests,
+    Flows,
+    Calls,
+    Streams,
+    Messages,
+    Sessions,
+}
+
+impl Unit {
+    /// One of them.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Requests => "request",
+            Self::Flows => "flow",
+            Self::Calls => "call",
+            Self::Streams => "stream",
+            Self::Messages => "message",
+            Self::Sessions => "session",
+        }
+    }
+}
+
+/// Where the true limit lies, noise included.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct LimitRange {
+    pub low: f64,
+    /// `null` when the limit was not reached.
+    pub high: Option<f64>,
+}
+
+/// The safe capacity in other terms.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct AtSafeCapacity {
+    pub requests_per_second: f64,
+    /// Operations under way at once, their pauses included.
+    pub concurrent_users: f64,
 }
 
 /// How a run ended. The binary turns this into its exit code.
@@ -88,8 +131,15 @@ pub struct Report {
     pub verdict: Verdict,
     /// False for a diagnostic scenario or a closed loop, whose `safe_capacity` is 0.
     pub sizing: bool,
-    /// 70% of `last_stable_rate`; 0 when the run is invalid or not for sizing.
+    /// Absent in older reports. See [`Report::unit`].
+    #[serde(default)]
+    pub unit: Option<Unit>,
+    /// 70% of `last_stable_rate`, or less if random arrivals need that; 0 when the run is invalid or not for sizing.
     pub safe_capacity: f64,
+    #[serde(default)]
+    pub at_safe_capacity: Option<AtSafeCapacity>,
+    #[serde(default)]
+    pub limit_range: Option<LimitRange>,
     /// The rate achieved in the stage that the result rests on; 0 when no stage was stable.
     pub last_stable_rate: f64,
     /// The rate offered at the failing edge.
@@ -97,6 +147,9 @@ pub struct Report {
     /// The target's limit was not reached, so the result is only "at least".
     pub lower_bound: bool,
     pub limiting_signal: Option<Signal>,
+    /// The operation that broke first, or its step as `OPERATION/STEP`.
+    #[serde(default)]
+    pub limiting_operation: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saturation_reason: Option<String>,
     #[serde(default)]
@@ -110,6 +163,9 @@ pub struct Report {
     /// Indexes into `phases`: the stage that the result rests on, and the one at the failing edge.
     pub stable_phase: Option<usize>,
     pub unstable_phase: Option<usize>,
+    /// The stage in which the safe capacity held under random arrivals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof_phase: Option<usize>,
 
     /// Over all measured stages.
     pub requests: Requests,
@@ -147,6 +203,20 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn unit(&self) -> Unit {
+        let has_flows = || self.phases.iter().flat_map(|phase| &phase.operations).any(|it| !it.steps.is_empty());
+        self.unit.unwrap_or_else(|| match self.mode {
+            Mode::Idle => Unit::Sessions,
+            _ if has_flows() => Unit::Flows,
+            _ if !self.settings.mcp.is_empty() => Unit::Calls,
+            _ => Unit::Requests,
+        })
+    }
+
+    pub fn proof(&self) -> Option<&Phase> {
+        self.phases.get(self.proof_phase?)
+    }
+
     pub fn stable(&self) -> Option<&Phase> {
         self.phases.get(self.stable_phase?)
     }
@@ -292,6 +362,14 @@ pub struct OperationParams {
     pub values: BTreeMap<String, String>,
 }
 
+/// The time that one operation spends in think time, or listening to a stream for as long as the plan says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pauses {
+    /// Over the mix.
+    pub mean_seconds: f64,
+    pub longest_seconds: f64,
+}
+
 /// How the run was configured, redacted.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -327,6 +405,10 @@ pub struct Settings {
     pub max_rate: Option<Rate>,
     /// `null` when the search chose each stage's length.
     pub stage_duration_ms: Option<f64>,
+    /// The time that a discovery was allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_seconds: Option<f64>,
+    pub pauses: Pauses,
     /// What ran the services: `process`, `compose`, or nothing of ours.
     pub stack: Option<String>,
     /// What watched each component, such as `process` or `docker`.
@@ -346,8 +428,10 @@ pub enum PhaseKind {
     Spike,
     /// Proves the target healthy again after an overload.
     Recovery,
-    /// The long stage that a search's result rests on.
+    /// A long stage, on which a search's result may rest.
     Confirm,
+    /// The safe capacity, under random arrivals.
+    Proof,
     Cooldown,
 }
 
@@ -360,6 +444,7 @@ impl PhaseKind {
             Self::Spike => "spike",
             Self::Recovery => "recovery",
             Self::Confirm => "confirm",
+            Self::Proof => "proof",
             Self::Cooldown => "cooldown",
         }
     }
@@ -392,6 +477,12 @@ pub struct Phase {
     /// Every rule that it broke, causes first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub breaches: Vec<Breach>,
+    /// The operation or step that was most to blame for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limiting_operation: Option<Subject>,
+    /// The most requests that a search let be at the target at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cap: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generator_limit: Option<GeneratorLimit>,
     /// The generators that `generator_limit` is about, the worst first.
@@ -450,6 +541,11 @@ pub struct Recovery {
 }
 
 impl Phase {
+    /// Whether it shows how the target does at its rate, as a search's single requests and random arrivals do not.
+    pub fn tries_its_rate(&self) -> bool {
+        self.kind.is_measured() && !matches!(self.kind, PhaseKind::Recovery | PhaseKind::Proof)
+    }
+
     pub fn total(&self) -> Tally {
         tally::total(&self.operations)
     }

@@ -40,6 +40,9 @@ pub struct Usage {
     /// The busiest thread's share of one core. A single-threaded server saturates long before its host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub busiest_thread: Option<f64>,
+    /// How many of its threads were ready to run and had no core, on average.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_waiting_cores: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_periods: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,6 +118,7 @@ pub struct StageUsage {
     pub cpu_used_cores: Option<f64>,
     pub cpu_utilization: Option<f64>,
     pub busiest_thread: Option<f64>,
+    pub cpu_waiting_cores: Option<f64>,
     pub throttled_fraction: Option<f64>,
     pub cpu_quota_cores: Option<f64>,
     pub cpu_available_cores: Option<f64>,
@@ -136,6 +140,7 @@ impl From<&Usage> for StageUsage {
             cpu_used_cores: usage.cpu_used_cores,
             cpu_utilization: usage.cpu_utilization,
             busiest_thread: usage.busiest_thread,
+            cpu_waiting_cores: usage.cpu_waiting_cores,
             throttled_fraction: usage.throttled_fraction,
             cpu_quota_cores: usage.cpu_quota_cores,
             cpu_available_cores: usage.cpu_available_cores,
@@ -157,15 +162,16 @@ pub struct UsageSum {
     seconds: f64,
     peak_working_set: Option<u64>,
     /// For each of [`UsageSum::rates`], its integral and the seconds for which it was known.
-    integrals: [(f64, f64); 4],
+    integrals: [(f64, f64); 5],
 }
 
 impl UsageSum {
-    fn rates(usage: &mut Usage) -> [&mut Option<f64>; 4] {
+    fn rates(usage: &mut Usage) -> [&mut Option<f64>; 5] {
         [
             &mut usage.cpu_used_cores,
             &mut usage.cpu_utilization,
             &mut usage.busiest_thread,
+            &mut usage.cpu_waiting_cores,
             &mut usage.throttled_fraction,
         ]
     }

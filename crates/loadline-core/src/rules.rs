@@ -1,71 +1,22 @@
 //! The rules that a stage must keep to be stable, as data, and the ways it can break them.
 
-use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    tally::Miss,
-    units::{Percentile, Ratio, UnitError, millis, parse_positive_duration, show_duration},
+    objective::{Objective, Slo},
+    tally::{Miss, Subject},
+    units::{Ratio, millis},
 };
 
-/// Safe capacity is this share of the last stable achieved rate.
+/// Safe capacity is at most this share of the last stable achieved rate.
 pub const SAFETY_FACTOR: f64 = 0.7;
+
+pub const MEMORY_HORIZON: Duration = Duration::from_secs(24 * 3600);
 
 /// A stage in which the generator misses more than this share of its slots says nothing about the target.
 pub const MISS_LIMIT: Ratio = Ratio::percent(1.0);
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct LatencyLimit {
-    pub percentile: Percentile,
-    #[serde(rename = "limit_ms", with = "millis")]
-    pub limit: Duration,
-}
-
-/// A service-level objective, typed as `p95=200ms,errors=1%`.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Slo {
-    pub latency: Vec<LatencyLimit>,
-    pub errors: Option<Ratio>,
-}
-
-impl Slo {
-    /// Sets `errors` or a percentile, replacing an earlier limit on the same thing.
-    pub fn set(&mut self, key: &str, value: &str) -> Result<(), UnitError> {
-        if key == "errors" {
-            self.errors = Some(value.parse()?);
-            return Ok(());
-        }
-        let percentile =
-            key.parse().map_err(|_| UnitError::new(key, "`errors` or a percentile, such as p95, p99.9 or max"))?;
-        self.latency.retain(|limit| limit.percentile != percentile);
-        self.latency.push(LatencyLimit { percentile, limit: parse_positive_duration(value)? });
-        Ok(())
-    }
-}
-
-impl FromStr for Slo {
-    type Err = UnitError;
-
-    fn from_str(text: &str) -> Result<Self, UnitError> {
-        let mut slo = Self::default();
-        for term in text.split(',') {
-            let (key, value) = term
-                .split_once('=')
-                .ok_or_else(|| UnitError::new(term, "a NAME=LIMIT pair, as in p95=200ms,errors=1%"))?;
-            slo.set(key.trim(), value)?;
-        }
-        Ok(slo)
-    }
-}
-
-impl fmt::Display for Slo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let latency = self.latency.iter().map(|limit| format!("{} ≤ {}", limit.percentile, show_duration(limit.limit)));
-        let terms: Vec<_> = latency.chain(self.errors.map(|errors| format!("errors ≤ {errors}"))).collect();
-        f.write_str(&terms.join(", "))
-    }
-}
 
 /// p95 may not exceed both `factor` × the baseline and the baseline plus `margin`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -73,10 +24,13 @@ pub struct RelativeLatency {
     pub factor: f64,
     #[serde(rename = "margin_ms", with = "millis")]
     pub margin: Duration,
+    #[serde(skip)]
+    pub is_margin_stated: bool,
 }
 
 impl RelativeLatency {
-    pub const DEFAULT: Self = Self { factor: 2.0, margin: Duration::from_millis(5) };
+    /// A smaller margin is within the jitter of a shared machine, and gives answers that do not repeat.
+    pub const DEFAULT: Self = Self { factor: 2.0, margin: Duration::from_millis(25), is_margin_stated: false };
 
     pub fn limit(self, baseline: Duration) -> Duration {
         baseline.mul_f64(self.factor).max(baseline + self.margin)
@@ -95,61 +49,100 @@ pub struct MetricRule {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     pub errors: Ratio,
-    pub latency: Vec<LatencyLimit>,
+    #[serde(alias = "latency")]
+    pub objectives: Vec<Objective>,
     pub relative_latency: Option<RelativeLatency>,
     /// Objectives for single operations, by name.
     pub operations: BTreeMap<String, Slo>,
+    /// Objectives for single steps, by the names of their operation and their own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub steps: BTreeMap<String, BTreeMap<String, Slo>>,
+    /// Whether the rules on errors and latency also hold each operation and step that has no objective of its own.
+    #[serde(default)]
+    pub each_operation: bool,
     pub backlog: bool,
     pub cpu: Option<Ratio>,
     pub memory: Option<Ratio>,
     pub throttling: Option<Ratio>,
     pub host_memory: Option<Ratio>,
     pub metrics: Vec<MetricRule>,
+    /// Whether a soak fails when memory would reach its limit within [`MEMORY_HORIZON`].
+    #[serde(default)]
+    pub memory_growth: bool,
 }
 
 impl Default for Rules {
     fn default() -> Self {
         Self {
             errors: Ratio::percent(1.0),
-            latency: Vec::new(),
+            objectives: Vec::new(),
             relative_latency: Some(RelativeLatency::DEFAULT),
             operations: BTreeMap::new(),
+            steps: BTreeMap::new(),
+            each_operation: true,
             backlog: true,
             cpu: Some(Ratio::percent(85.0)),
             memory: Some(Ratio::percent(85.0)),
             throttling: Some(Ratio::percent(5.0)),
             host_memory: Some(Ratio::percent(85.0)),
             metrics: Vec::new(),
+            memory_growth: true,
         }
     }
 }
 
 impl Rules {
-    /// A latency objective replaces earlier ones and the relative rule: the user has said what slow means.
+    /// Objectives replace earlier ones on the same metric. One on latency also replaces the relative rule: the user
+    /// has said what slow means.
     pub fn with_slo(mut self, slo: &Slo) -> Self {
         self.errors = slo.errors.unwrap_or(self.errors);
-        if !slo.latency.is_empty() {
-            self.latency.clone_from(&slo.latency);
-            self.relative_latency = None;
-        }
+        self.objectives.retain(|earlier| slo.objectives.iter().all(|new| new.metric != earlier.metric));
+        self.objectives.extend(slo.objectives.iter().cloned());
+        self.relative_latency = self.relative_latency.filter(|_| !slo.limits_latency());
         self
+    }
+
+    /// What the plan states for one operation or step alone.
+    pub fn slo_of(&self, subject: &Subject) -> Option<&Slo> {
+        match &subject.step {
+            None => self.operations.get(&subject.operation),
+            Some(step) => self.steps.get(&subject.operation)?.get(step),
+        }
+    }
+
+    /// The objectives on the latency of all operations together.
+    pub fn latency_objectives(&self) -> impl Iterator<Item = &Objective> {
+        self.objectives.iter().filter(|objective| objective.metric.is_latency())
+    }
+
+    /// What the safe capacity must keep under random arrivals: the errors, the backlog and the user's own objectives.
+    /// Bursts raise latency and CPU at any load, so the rules that compare those with a calm target are left out.
+    pub fn for_random_arrivals(&self) -> Self {
+        Self { relative_latency: None, cpu: None, throttling: None, ..self.clone() }
+    }
+
+    /// A discovery in stages of one length has long stages to go by, and judges all operations together.
+    pub fn for_fixed_stages(&self) -> Self {
+        let narrowed = |rule: RelativeLatency| {
+            if rule.is_margin_stated { rule } else { RelativeLatency { margin: Duration::from_millis(5), ..rule } }
+        };
+        Self { relative_latency: self.relative_latency.map(narrowed), each_operation: false, ..self.clone() }
     }
 
     /// A closed loop sets its own rate and keeps the target saturated, so only its errors can be judged.
     pub fn errors_only(&self) -> Self {
-        let errors_of = |slo: &Slo| Slo { latency: Vec::new(), errors: slo.errors };
-        Self {
-            errors: self.errors,
-            latency: Vec::new(),
-            relative_latency: None,
-            operations: self.operations.iter().map(|(name, slo)| (name.clone(), errors_of(slo))).collect(),
+        let mut rules = Self {
+            objectives: Vec::new(),
             backlog: false,
-            cpu: None,
             memory: None,
-            throttling: None,
             host_memory: None,
             metrics: Vec::new(),
-        }
+            memory_growth: false,
+            ..self.for_random_arrivals()
+        };
+        let steps = rules.steps.values_mut().flat_map(BTreeMap::values_mut);
+        rules.operations.values_mut().chain(steps).for_each(|slo| slo.objectives.clear());
+        rules
     }
 }
 
@@ -189,11 +182,24 @@ impl Signal {
     }
 }
 
-/// A broken rule, with the measured figure and the limit in words.
+/// A broken rule.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Breach {
     pub signal: Signal,
+    /// The measured figure and the limit, in words. Nothing is decided by it.
     pub detail: String,
+    /// Absent for a rule on all operations together, or on a resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
+    /// The limit that a timing passed, whether the user stated it or it came from the baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective: Option<Objective>,
+}
+
+impl Breach {
+    pub fn new(signal: Signal, detail: impl Into<String>) -> Self {
+        Self { signal, detail: detail.into(), subject: None, objective: None }
+    }
 }
 
 /// How the generator, rather than the target, limited a stage.
@@ -219,20 +225,20 @@ mod tests {
     #[test]
     fn a_latency_objective_replaces_the_relative_rule() {
         let rules = Rules::default().with_slo(&"p95=200ms, p99.9=1s,errors=0.1%".parse().unwrap());
-        assert_eq!((rules.latency.len(), rules.relative_latency, rules.errors), (2, None, Ratio::percent(0.1)));
+        assert_eq!((rules.objectives.len(), rules.relative_latency, rules.errors), (2, None, Ratio::percent(0.1)));
         assert!(Rules::default().with_slo(&"errors=5%".parse().unwrap()).relative_latency.is_some());
     }
 
     #[test]
-    fn a_bad_objective_names_the_part_at_fault() {
-        for (text, part) in [("p95=200", "`200`"), ("p95<1s", "`p95<1s`"), ("mean=1s", "`mean`"), ("errors=1", "`1`")] {
-            assert!(text.parse::<Slo>().unwrap_err().to_string().starts_with(part), "{text}");
-        }
+    fn an_objective_on_another_metric_leaves_those_on_latency() {
+        let slo = |text: &str| text.parse().unwrap();
+        assert!(Rules::default().with_slo(&slo("first_event.p95=1s")).relative_latency.is_some());
+        assert_eq!(Rules::default().with_slo(&slo("p95=1s")).with_slo(&slo("first_event.p95=1s")).objectives.len(), 2);
     }
 
     #[test]
     fn relative_latency_needs_both_the_factor_and_the_margin() {
         let limit = |micros| RelativeLatency::DEFAULT.limit(Duration::from_micros(micros)).as_micros();
-        assert_eq!((limit(100), limit(20_000)), (5_100, 40_000));
+        assert_eq!((limit(100), limit(30_000)), (25_100, 60_000));
     }
 }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     record::{Phase, PhaseKind},
-    schedule::Load,
+    schedule::{Arrivals, Load},
     units::Rate,
+    work::WorkLog,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -21,8 +22,12 @@ pub struct Stage {
     pub burst: Option<Burst>,
     /// From when to time the target's recovery: the end of a burst, or the last fault.
     pub upset: Option<Duration>,
-    /// How long after the upset its flows still begin steps. The target has not recovered before then.
-    pub echo: Duration,
+    /// The longest that a flow pauses in all. The load takes this long to build up, and to die away after an upset.
+    pub ramp: Duration,
+    /// In place of the run's.
+    pub arrivals: Option<Arrivals>,
+    /// The most requests at the target at once. The rest wait in the generator, which counts in their latency.
+    pub cap: Option<u64>,
 }
 
 /// A higher rate that a stage opens with. Its own rate follows with no gap, so the target must recover under load.
@@ -40,11 +45,42 @@ pub enum Judging {
     Intervals,
     /// Like `Intervals`, with its own first seconds as the latency baseline.
     Endurance,
+    /// Judged on its totals, and left as soon as they decide. The stage's duration is the most that this may take.
+    Sequential { least: Duration, until: Until },
+}
+
+/// What a sequential stage is to find out. Each is also left once it has clearly failed, except the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    /// A request is answered about as quickly as at low load.
+    Recovered,
+    /// Latency and CPU per operation have stopped falling.
+    Warm,
+    /// It breaks no rule, and its p95 is known well enough to be the baseline.
+    Sampled,
+    /// It breaks no rule so far, which shows only that a higher rate is worth trying.
+    Passing,
+    /// It keeps every rule by more than chance.
+    Decided,
+    /// The same, but after it has failed it goes on until the target stops answering, so as to use up a whole window.
+    DecidedOrRefused,
+}
+
+/// How a stage is left before its planned end. In each, no more slots are scheduled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Leaving {
+    /// Operations in flight go on to their ends.
+    Drain,
+    /// The same, but those that the stage's cap has held back are dropped, as if they had never been scheduled.
+    Withdraw,
+    /// It ends at once. Flows in flight go on, and count in the stage in which they end.
+    Overlap,
 }
 
 impl Stage {
     pub fn new(kind: PhaseKind, load: Load, duration: Duration, judging: Judging) -> Self {
-        Self { kind, load, duration, pause: Duration::ZERO, judging, burst: None, upset: None, echo: Duration::ZERO }
+        let (pause, ramp) = (Duration::ZERO, Duration::ZERO);
+        Self { kind, load, duration, pause, judging, burst: None, upset: None, ramp, arrivals: None, cap: None }
     }
 }
 
@@ -54,6 +90,8 @@ pub struct Cue {
     pub load: Load,
     pub duration: Duration,
     pub burst: Option<Burst>,
+    pub arrivals: Option<Arrivals>,
+    pub cap: Option<u64>,
     /// Counts stages, so that each has its own random arrivals.
     pub number: u64,
     /// Places in the mix are numbered on from stage to stage, so that short stages together still follow it.
@@ -68,9 +106,9 @@ pub struct Cues {
 }
 
 impl Cues {
-    pub fn next(&mut self, &Stage { load, duration, burst, .. }: &Stage) -> Cue {
+    pub fn next(&mut self, &Stage { load, duration, burst, arrivals, cap, .. }: &Stage) -> Cue {
         self.stages += 1;
-        Cue { load, duration, burst, number: self.stages, first_place: self.reached }
+        Cue { load, duration, burst, arrivals, cap, number: self.stages, first_place: self.reached }
     }
 
     /// Places before this one may have been used.
@@ -80,13 +118,16 @@ impl Cues {
 }
 
 /// A finished stage: its record, and what a search learns from it besides.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Judged {
     pub phase: Phase,
-    /// Successes per second while the target was saturated, if it was for long enough to tell.
-    pub saturated_rate: Option<f64>,
-    /// The rate at which the target would just keep the CPU rule, if it broke it.
-    pub cpu_bound_rate: Option<f64>,
-    /// How long after the window its last operation ended.
-    pub drain: Duration,
+    pub work: WorkLog,
+    /// A sequential stage ran out of time before its verdict was beyond chance, and went by its totals as they stood.
+    pub is_undecided: bool,
+    /// The highest CPU use of a target, as a multiple of what the CPU rule allows it.
+    pub cpu_over_rule: Option<f64>,
+    /// For a baseline: its p95 in a typical stretch.
+    pub typical_p95: Option<Duration>,
+    /// From its start until its last operation ended.
+    pub elapsed: Duration,
 }

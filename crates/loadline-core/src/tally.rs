@@ -1,11 +1,12 @@
 //! What happened to a set of slots. Load threads fill tallies; everything else merges and reads them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     histogram::Histogram,
+    replies::Replies,
     units::{Percentile, Ratio},
 };
 
@@ -60,6 +61,21 @@ pub enum Timing {
     EventGap,
 }
 
+impl Timing {
+    /// Its name in reports and objectives.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wire => "wire",
+            Self::Lateness => "lateness",
+            Self::FirstByte => "first_byte",
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::FirstEvent => "first_event",
+            Self::EventGap => "event_gap",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Counter {
@@ -76,6 +92,8 @@ pub enum Counter {
     BodyBytes,
     /// Server-sent events, without heartbeats.
     Events,
+    /// Operations that waited in the generator, because a search's cap on requests at the target was reached.
+    HeldBack,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -93,6 +111,9 @@ pub struct Tally {
     pub timings: BTreeMap<Timing, Histogram>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<Counter, u64>,
+    /// Taken out of each tick by a [`crate::replies::ReplyScreen`], so never saved.
+    #[serde(skip)]
+    pub replies: Option<Box<Replies>>,
 }
 
 /// A percentile, and whether timeouts make it only a lower bound.
@@ -158,6 +179,9 @@ impl Tally {
         add_counts(&mut self.misses, &other.misses);
         add_counts(&mut self.counters, &other.counters);
         self.latency.merge(&other.latency);
+        if let Some(replies) = &other.replies {
+            self.replies.get_or_insert_default().merge(replies);
+        }
         for (timing, histogram) in &other.timings {
             self.timings.entry(*timing).or_default().merge(histogram);
         }
@@ -191,6 +215,11 @@ impl Tally {
         let count = self.latency.count();
         let at_least = percentile.rank(count) > count.saturating_sub(self.count(Counter::Timeouts));
         Some(Quantile { value: self.latency.percentile(percentile)?, at_least })
+    }
+
+    /// The time spent at the target, without any wait in the generator, where that is known.
+    pub fn time_at_target(&self) -> &Histogram {
+        self.timings.get(&Timing::Wire).unwrap_or(&self.latency)
     }
 
     pub fn timing_at(&self, timing: Timing, percentile: Percentile) -> Option<Duration> {
@@ -245,6 +274,40 @@ pub fn total(operations: &[OperationTally]) -> Tally {
     operations.iter().map(|operation| &operation.tally).sum()
 }
 
+/// An operation, or one step of it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Subject {
+    pub operation: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+}
+
+impl Subject {
+    pub fn new(operation: &str, step: Option<&str>) -> Self {
+        Self { operation: operation.to_owned(), step: step.map(str::to_owned) }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.operation)?;
+        self.step.iter().try_for_each(|step| write!(f, "/{step}"))
+    }
+}
+
+/// Each operation, followed by its steps.
+pub fn subjects(operations: &[OperationTally]) -> impl Iterator<Item = (Subject, &OperationTally)> {
+    operations.iter().flat_map(|operation| {
+        let steps = operation.steps.iter().map(|step| (Subject::new(&operation.name, Some(&step.name)), step));
+        [(Subject::new(&operation.name, None), operation)].into_iter().chain(steps)
+    })
+}
+
+/// What goes to the target as one request: each step of a flow, and each operation that has no steps.
+pub fn requests(operations: &[OperationTally]) -> impl Iterator<Item = (Subject, &Tally)> {
+    subjects(operations).filter(|(_, it)| it.steps.is_empty()).map(|(subject, it)| (subject, &it.tally))
+}
+
 /// What the load threads hand over several times a second: the slots that settled since the last tick.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tick {
@@ -255,6 +318,8 @@ pub struct Tick {
     pub in_flight: u64,
     /// The fewest in flight at any moment of the tick. A hiccup does not raise it; a standing queue does.
     pub standing: u64,
+    /// Requests that succeeded, or failed as the plan expects. Each step of a flow counts, so this shows the target's work before any flow has ended.
+    pub answered: u64,
 }
 
 #[cfg(test)]

@@ -137,9 +137,11 @@ impl fmt::Display for Ratio {
 pub struct Percentile(f64);
 
 impl Percentile {
+    pub const P10: Self = Self(10.0);
     pub const P50: Self = Self(50.0);
     pub const P90: Self = Self(90.0);
     pub const P95: Self = Self(95.0);
+    pub const P98: Self = Self(98.0);
     pub const P99: Self = Self(99.0);
     pub const P99_9: Self = Self(99.9);
     pub const MAX: Self = Self(100.0);

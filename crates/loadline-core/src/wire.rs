@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     record::McpRecord,
+    replies::UsualReplies,
     schedule::{Arrivals, Shard},
-    stage::Cue,
+    stage::{Cue, Leaving},
 };
 
 /// Raise it with any change to a record.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const GREETING_WORD: &str = "loadline-stream ";
 
 pub const LARGEST_RECORD: usize = 64 << 20;
@@ -56,7 +57,9 @@ pub enum Order {
         cue: Cue,
         start: Duration,
     },
-    Leave,
+    Leave(Leaving),
+    /// What replies are compared with from the next stage on.
+    Expect(UsualReplies),
     Abandon,
     Shed,
     /// Holds the controller's clock.
@@ -177,7 +180,15 @@ mod tests {
         let mut handover = Handover::end();
         handover.tick.operations.push(OperationTally::named("a"));
         handover.tick.operations[0].tally.time_out(HEARTBEAT);
-        let cue = Cue { load: Load::Idle { sessions: 3 }, duration: SILENCE, burst: None, number: 1, first_place: 2 };
+        let cue = Cue {
+            load: Load::Idle { sessions: 3 },
+            duration: SILENCE,
+            burst: None,
+            arrivals: None,
+            cap: Some(9),
+            number: 1,
+            first_place: 2,
+        };
         let workload = Workload { scenario: "s".to_owned(), skipped: Vec::new(), arrivals: Arrivals::Poisson, seed: 7 };
         let assignment = Assignment { workload, variant: None, part: Shard::WHOLE, threads: 2, shares_loopback: true };
         let orders = [Order::Prepare(assignment), Order::Begin { cue, start: HEARTBEAT }, Order::Ping(SILENCE)];

@@ -41,6 +41,7 @@ impl Course {
         if options.spike_rate.is_some() && options.profile != Profile::Spike {
             return Err(OptionsError::SpikeRate);
         }
+        scenario.check_objectives()?;
         let pacing = &fitted(scenario.pacing_for(options.profile), options);
         if scenario.idle {
             check_idle(pacing, options, connection_cap)?;
@@ -77,7 +78,9 @@ impl Course {
     pub fn longest(&self) -> Duration {
         match &self.route {
             Route::Fixed(stages) => stages.iter().map(|(_, stage)| stage.duration).sum(),
-            Route::Search(_) => LONGEST_SEARCH.max(100 * self.stage_duration().unwrap_or_default()),
+            Route::Search(settings) => LONGEST_SEARCH
+                .max(100 * self.stage_duration().unwrap_or_default())
+                .max(settings.budget.unwrap_or_default()),
         }
     }
 
@@ -150,10 +153,17 @@ fn search_route(scenario: &Scenario, pacing: &Pacing, options: &Options) -> Resu
         start: options.start_rate.or(pacing.start_rate),
         ceiling,
         warmup: options.warmup.or(pacing.warmup),
-        observer_period: Duration::ZERO,
+        budget: options.budget.or(pacing.budget),
+        errors: scenario.rules.errors,
+        requests_per_operation: scenario.requests_per_operation(),
+        pauses: scenario.longest_think(),
         idle: scenario.idle,
         cycle: weights.clone().sum::<u64>().div_ceil(weights.min().unwrap_or(1).max(1)),
+        ..search::Settings::default()
     };
+    if let Some(budget) = settings.budget.filter(|budget| *budget < settings.least_budget()) {
+        return Err(OptionsError::ShortBudget(budget, settings.least_budget()));
+    }
     Ok((Route::Search(settings), stage.map_or(Duration::ZERO, cooldown_after)))
 }
 
@@ -163,10 +173,13 @@ fn fixed_route(
     connection_cap: Option<u32>,
     think: Duration,
 ) -> Result<(Route, Duration), OptionsError> {
-    for (flag, rate) in [("--start-rate", options.start_rate), ("--max-rate", options.max_rate)] {
-        if rate.is_some() {
-            return Err(OptionsError::OnlyInDiscovery(flag));
-        }
+    let of_discovery = [
+        ("--start-rate", options.start_rate.is_some()),
+        ("--max-rate", options.max_rate.is_some()),
+        ("--budget", options.budget.is_some()),
+    ];
+    if let Some((flag, _)) = of_discovery.into_iter().find(|(_, is_given)| *is_given) {
+        return Err(OptionsError::OnlyInDiscovery(flag));
     }
     let (usual_rate, usual_seconds, judging) = match options.profile {
         Profile::Smoke => (pacing.rate.or(pacing.start_rate).or(Some(SMOKE_RATE)), 5, Judging::Totals),
@@ -191,7 +204,7 @@ fn fixed_route(
     let warmup = warmup.map(|warmup| Stage::new(PhaseKind::Warmup, load, warmup, Judging::Totals));
     let measured = match options.profile {
         Profile::Spike => spike(load, options.spike_rate.or(pacing.spike_rate), duration, think)?,
-        _ => vec![Stage::new(PhaseKind::Stage, load, duration, judging)],
+        _ => vec![Stage { ramp: think, ..Stage::new(PhaseKind::Stage, load, duration, judging) }],
     };
     let stages = warmup.into_iter().chain(measured);
     let cooldown = if options.profile == Profile::Soak { cooldown_after(duration) } else { Duration::ZERO };
@@ -199,18 +212,18 @@ fn fixed_route(
 }
 
 /// The safe rate as a baseline, the overload and the recovery from it, and the safe rate again.
-fn spike(load: Load, peak: Option<Rate>, duration: Duration, echo: Duration) -> Result<Vec<Stage>, OptionsError> {
+fn spike(load: Load, peak: Option<Rate>, duration: Duration, ramp: Duration) -> Result<Vec<Stage>, OptionsError> {
     let safe = load.rate().ok_or(OptionsError::ClosedLoop("give a spike its safe rate with --rate N"))?;
     // The safe rate is 70% of the limit, so this is about twice what the target can carry.
     let rate = Some(peak.unwrap_or(safe.times(3.0))).filter(|peak| *peak > safe).ok_or(OptionsError::SpikeRate)?;
-    let calm = duration.min(Duration::from_secs(30)).max(Duration::from_secs_f64(20.0 / safe.get())).max(2 * echo);
-    let watched = duration + echo + (12 * duration).max(3 * calm).max(Duration::from_secs(10));
+    let calm = duration.min(Duration::from_secs(30)).max(Duration::from_secs_f64(20.0 / safe.get())).max(2 * ramp);
+    let watched = duration + ramp + (12 * duration).max(3 * calm).max(Duration::from_secs(10));
     Ok(vec![
         Stage::new(PhaseKind::Stage, load, calm, Judging::Totals),
         Stage {
             burst: Some(Burst { rate, duration }),
             upset: Some(duration),
-            echo,
+            ramp,
             ..Stage::new(PhaseKind::Spike, load, watched, Judging::Totals)
         },
         Stage::new(PhaseKind::Recovery, load, calm, Judging::Totals),

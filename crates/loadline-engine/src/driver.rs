@@ -1,17 +1,15 @@
 //! The one stage driver: offers a stage's load, feeds ticks and readings to the judge, and records the result.
 
-use std::{
-    ops::ControlFlow,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use loadline_core::{
     judge::{Baseline, Part, Sampler, Watch},
     record::{Phase, PhaseKind, Report},
+    replies::{ReplyScreen, UsualReplies},
     resources::{Incident, IncidentKind, Observation},
-    search::{Finding, Search, Step},
-    stage::{Judged, Stage},
+    search::Search,
+    stage::{Judged, Leaving, Stage},
     tally::Tally,
 };
 use loadline_load::{Failure, Progress};
@@ -38,7 +36,8 @@ pub trait Offer {
     /// Returns the instant that due times count from.
     fn begin(&mut self, stage: &Stage) -> Instant;
     async fn next(&mut self) -> Progress;
-    fn leave(&mut self);
+    fn leave(&mut self, leaving: Leaving);
+    fn expect(&mut self, _: &UsualReplies) {}
     fn abandon(&mut self);
     fn shed(&mut self) {}
 
@@ -59,6 +58,8 @@ pub struct Driver<G> {
     pub report: Report,
     pub interrupt: CancellationToken,
     pub baseline: Option<Baseline>,
+    /// Only a search has a low load to learn the usual replies from.
+    pub replies: Option<ReplyScreen>,
     /// The generator's CPU time in measured stages.
     pub cpu: Duration,
     /// One of the latest failures.
@@ -69,23 +70,40 @@ pub struct Driver<G> {
 }
 
 impl<G: Offer> Driver<G> {
+    pub fn new(generator: G, observers: Observers, report: Report, interrupt: CancellationToken) -> Self {
+        Self {
+            generator,
+            observers,
+            report,
+            interrupt,
+            baseline: None,
+            replies: None,
+            cpu: Duration::ZERO,
+            failure: None,
+            has_warned: false,
+            faulted: Vec::new(),
+        }
+    }
+
     /// Whether the run must end: the user has interrupted it, or something has happened that voids it.
     pub fn must_stop(&self) -> bool {
         self.interrupt.is_cancelled() || !self.report.incidents.is_empty()
     }
 
-    /// Runs the stage that a search asks for next, and tells it the verdict.
-    pub async fn advance(&mut self, search: &mut Search, listener: Listener<'_>) -> ControlFlow<Finding> {
-        let stage = match search.next_step() {
-            Step::Run(stage) => stage,
-            Step::Done(finding) => return ControlFlow::Break(finding),
-        };
-        let judged = self.stage(stage.kind.name(), &stage, listener).await;
-        if !self.interrupt.is_cancelled() {
-            Baseline::learn(&mut self.baseline, &judged.phase);
-            search.record(&judged);
+    /// Runs a stage of a search that began at `began`, and tells it the verdict.
+    pub async fn search_stage(&mut self, search: &mut Search, stage: &Stage, began: Instant, listener: Listener<'_>) {
+        let budget = search.budget().map(|budget| budget.as_secs_f64());
+        if let Some(total) = search.budget().filter(|_| budget != self.report.settings.budget_seconds) {
+            self.report.settings.budget_seconds = budget;
+            listener(Event::Budget { total, left: total.saturating_sub(began.elapsed()) });
         }
-        ControlFlow::Continue(())
+        self.generator.expect(self.replies.get_or_insert_default().usual());
+        let judged = self.stage(stage.kind.name(), stage, listener).await;
+        if !self.interrupt.is_cancelled() {
+            Baseline::learn(&mut self.baseline, &judged);
+            self.replies.iter_mut().for_each(|replies| replies.end_stage(&judged.phase));
+            search.record(&judged, began.elapsed());
+        }
     }
 
     pub async fn stage(&mut self, name: &str, stage: &Stage, listener: Listener<'_>) -> Judged {
@@ -119,7 +137,8 @@ impl<G: Offer> Driver<G> {
                     None
                 }
             };
-            if let Some(progress) = progress {
+            if let Some(mut progress) = progress {
+                self.replies.iter_mut().for_each(|replies| replies.screen(&mut progress.tick));
                 let losses = self.generator.losses();
                 is_short_handed |= !losses.is_empty();
                 self.note(losses, listener);
@@ -154,9 +173,10 @@ impl<G: Offer> Driver<G> {
                 }
             }
             let is_down = !watch.has_answered() && start.elapsed() >= DOWN && watch.total().never_connected();
-            if !has_left && (self.interrupt.is_cancelled() || watch.should_leave() || is_down || is_short_handed) {
+            let must_leave = (self.interrupt.is_cancelled() || is_down || is_short_handed).then_some(Leaving::Withdraw);
+            if let Some(leaving) = must_leave.or_else(|| watch.leaving()).filter(|_| !has_left) {
                 has_left = true;
-                self.generator.leave();
+                self.generator.leave(leaving);
                 watch.left_at(start.elapsed());
             }
         }

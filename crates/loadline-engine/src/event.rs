@@ -13,6 +13,11 @@ use loadline_core::{
 pub enum Event<'a> {
     /// The report has its settings and no stages yet.
     Started(&'a Report),
+    /// A discovery's budget is known, or has grown with what the target's latency needs.
+    Budget {
+        total: Duration,
+        left: Duration,
+    },
     StageBegan {
         name: &'a str,
         stage: &'a Stage,

@@ -8,8 +8,9 @@ use std::{
 
 use loadline_core::{
     judge::Part,
+    replies::UsualReplies,
     resources::Incident,
-    stage::{Cues, Stage},
+    stage::{Cues, Leaving, Stage},
     wire::{Met, Order},
 };
 use loadline_load::{Generator, GeneratorSettings, Network, NetworkError, Progress};
@@ -119,10 +120,17 @@ impl Offer for Generators {
         handover.into()
     }
 
-    fn leave(&mut self) {
+    fn leave(&mut self, leaving: Leaving) {
         match self {
-            Self::Own(own) => own.generator.leave(),
-            Self::Fleet(fleet) => fleet.tell_all(&Order::Leave),
+            Self::Own(own) => own.generator.leave(leaving),
+            Self::Fleet(fleet) => fleet.tell_all(&Order::Leave(leaving)),
+        }
+    }
+
+    fn expect(&mut self, usual: &UsualReplies) {
+        match self {
+            Self::Own(own) => own.generator.expect(usual.clone()),
+            Self::Fleet(fleet) => fleet.tell_all(&Order::Expect(usual.clone())),
         }
     }
 

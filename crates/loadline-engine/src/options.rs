@@ -3,9 +3,10 @@
 use std::{str::FromStr, time::Duration};
 
 use loadline_core::{
+    objective::UnknownMetric,
     record::Profile,
     schedule::Arrivals,
-    units::{Rate, UnitError},
+    units::{Rate, UnitError, show_duration},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,6 +36,7 @@ pub struct Options {
     pub stage_duration: Option<Option<Duration>>,
     pub spike_rate: Option<Rate>,
     pub warmup: Option<Duration>,
+    pub budget: Option<Duration>,
     pub arrivals: Option<Arrivals>,
     pub seed: u64,
     pub threads: Option<u32>,
@@ -62,10 +64,16 @@ pub enum OptionsError {
     NoRate(&'static str),
     #[error("--rate does not apply to a discovery, which chooses its rates; use --start-rate or --max-rate")]
     RateInDiscovery,
-    #[error("--duration does not apply to a discovery, which ends when it has an answer; use --stage-duration")]
+    #[error(
+        "--duration does not apply to a discovery, which ends when it has an answer; use --budget or --stage-duration"
+    )]
     DurationInDiscovery,
     #[error("{0} applies only to a discovery; use `loadline discover`, or --rate for a fixed rate")]
     OnlyInDiscovery(&'static str),
+    #[error("a budget of {} is too short for any answer; this discovery needs a --budget of {} or more", show_duration(*.0), show_duration(*.1))]
+    ShortBudget(Duration, Duration),
+    #[error(transparent)]
+    Metric(#[from] UnknownMetric),
     #[error("--spike-rate needs --profile spike, and a --rate N below it")]
     SpikeRate,
     #[error("this scenario has faults; {0}")]

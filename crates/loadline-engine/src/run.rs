@@ -3,30 +3,31 @@
 mod blank;
 mod prepare;
 
-use std::ops::ControlFlow;
+use std::{net::SocketAddr, time::Instant};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude, fixed_finding},
     record::{GeneratorRecord, Phase, Report},
-    search::{Finding, Search},
+    search::{Finding, Search, Step},
     stage::Stage,
     tally::Tally,
     units::to_millis,
     wire::Met,
 };
 use loadline_load::{Failure, descriptor_limit};
-use loadline_plan::Scenario;
+use loadline_plan::{Plan, Scenario};
 use loadline_stack::{Stack, StackError};
 pub use prepare::{SetupError, detect};
 
 use crate::{
-    Event, Listener,
+    Event, Listener, Options,
     course::{Course, Route},
     driver::Driver,
     faults,
     generators::Generators,
+    watching,
 };
 
 pub struct Run {
@@ -34,6 +35,16 @@ pub struct Run {
     driver: Driver<Generators>,
     scenario: Scenario,
     stack: Option<Stack>,
+    observed: Observed,
+}
+
+/// What the observers were chosen from, so that they can be started again with the target.
+struct Observed {
+    plan: Plan,
+    origins: Vec<Vec<SocketAddr>>,
+    /// Stdio servers.
+    started: Vec<u32>,
+    options: Options,
 }
 
 pub struct Finished {
@@ -105,13 +116,38 @@ impl Run {
     }
 
     async fn search(&mut self, mut search: Search, listener: Listener<'_>) -> Finding {
+        let began = Instant::now();
         while !self.driver.must_stop() {
-            if let ControlFlow::Break(finding) = self.driver.advance(&mut search, listener).await {
-                return finding;
+            match search.next_step() {
+                Step::Run(stage) => {
+                    self.driver.search_stage(&mut search, &stage, began, listener).await;
+                    self.checkpoint(&search.finding_so_far(), listener);
+                }
+                Step::Restart => {
+                    listener(Event::Notice("the target is jammed, so its services are being restarted"));
+                    let interrupt = self.driver.interrupt.clone();
+                    if let Some(Err(error)) = interrupt.run_until_cancelled(self.restart()).await {
+                        let why = format!(
+                            "the target jammed, and could not be restarted: {}",
+                            error.to_string().lines().next().unwrap_or_default()
+                        );
+                        return Finding { inconclusive: Some(why), ..search.finding_so_far() };
+                    }
+                    search.restarted(began.elapsed());
+                }
+                Step::Done(finding) => return finding,
             }
-            self.checkpoint(&search.finding_so_far(), listener);
         }
         search.finding_so_far()
+    }
+
+    /// Restarts the stack's targets, with their data, and observes the new processes.
+    async fn restart(&mut self) -> Result<(), SetupError> {
+        let Some(stack) = &self.stack else { return Ok(()) };
+        stack.restart_targets().await?;
+        let Observed { plan, origins, started, options } = &self.observed;
+        self.driver.observers = watching::start(plan, Some(stack), origins, started, options).await?.observers;
+        Ok(())
     }
 
     fn checkpoint(&mut self, finding: &Finding, listener: Listener<'_>) {

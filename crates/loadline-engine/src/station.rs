@@ -124,7 +124,8 @@ impl<C: Fn(Inputs) -> Result<Plan, String>> Station<C> {
                 own.generator.begin(cue, self.epoch.checked_add(start).ok_or(StationError::OutOfTurn)?);
                 self.stage = Some((Packer::default(), own_cpu_time()));
             }
-            (Order::Leave, Some(own), _) => own.generator.leave(),
+            (Order::Leave(leaving), Some(own), _) => own.generator.leave(leaving),
+            (Order::Expect(usual), Some(own), false) => own.generator.expect(usual),
             (Order::Abandon, Some(own), _) => own.generator.abandon(),
             (Order::Shed, Some(own), false) => own.generator.shed(),
             _ => return Err(StationError::OutOfTurn),

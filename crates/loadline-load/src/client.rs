@@ -48,17 +48,22 @@ impl Client {
     /// response, abandons the exchange.
     pub async fn send(&self, request: &Request, trace: &Trace) -> Result<Response, Failure> {
         let pool = self.pool(&request.url);
+        let can_resend = request.method.is_idempotent();
         let (mut lost_race, mut unprocessed) = (false, 0);
         loop {
-            let (lease, now) = pool.lease(lost_race, trace).await?;
+            let (lease, now) = pool.lease(lost_race, can_resend, trace).await?;
             trace.sending(now);
             let in_steady_use = matches!(&lease, Lease::Http1(lease) if lease.in_steady_use);
             let failure = match lease {
                 Lease::Http1(mut lease) => match lease.connection().send(request).await {
                     Ok((status, head)) => {
+                        lease.note_reuse(true);
                         return Ok(Response::http1(status, head, lease, self.network.max_body(), trace));
                     }
-                    Err(failure) => failure,
+                    Err(failure) => {
+                        lease.note_reuse(failure != Failure::STALE);
+                        failure
+                    }
                 },
                 Lease::Http2(lease) => match lease.connection().send(request).await {
                     Ok(reply) => return Ok(Response::http2(reply, lease, self.network.max_body(), trace)),
@@ -71,7 +76,7 @@ impl Client {
             };
             // Any client can lose the race with a server that closes an idle connection. The server may have
             // acted on the request, so only one that is safe to repeat is repeated, once.
-            if failure != Failure::STALE || lost_race || !request.method.is_idempotent() {
+            if failure != Failure::STALE || lost_race || !can_resend {
                 return Err(failure);
             }
             lost_race = true;

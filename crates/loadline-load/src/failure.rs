@@ -12,6 +12,8 @@ pub enum Failure {
     Missed(Miss),
     /// No token could be had, so nothing reached the target. Counted as a miss.
     Auth(AuthError),
+    /// Held back by a stage's cap until the stage was left. It counts as never scheduled.
+    Withdrawn,
     Timeout,
     Status(u16),
     /// `detail` may hold the target's text. It is shown to the user and never saved.
@@ -46,7 +48,7 @@ impl Failure {
     /// The name under which it is counted.
     pub fn name(&self) -> Cow<'static, str> {
         match self {
-            Self::Missed(_) | Self::Auth(_) => "missed".into(),
+            Self::Missed(_) | Self::Auth(_) | Self::Withdrawn => "missed".into(),
             Self::Timeout => "timeout".into(),
             Self::Status(status) => format!("http_{status}").into(),
             Self::Other { class, .. } => (*class).into(),

@@ -1,5 +1,6 @@
 //! The controller's handle on the load threads: stages go in, merged ticks come out.
 
+mod cap;
 mod crew;
 mod ledger;
 mod timer;
@@ -12,11 +13,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use cap::Cap;
 pub(crate) use ledger::{Ledger, Outcome};
 use loadline_core::{
     merge::{Handover, Merger},
+    replies::UsualReplies,
     schedule::{Arrivals, Load, Shard, cap_divides},
-    stage::Cue,
+    stage::{Cue, Leaving},
     tally::Tick,
 };
 use loadline_plan::Scenario;
@@ -72,6 +75,8 @@ pub struct Generator {
     part: Shard,
     /// Each thread holds its part of the connection cap, so all must take part for the whole cap to be used.
     divides_cap: bool,
+    /// How many threads the last stage had, and whether they still have flows of it.
+    last_stage: (u64, bool),
 }
 
 /// One load thread, as the controller sees it.
@@ -91,8 +96,14 @@ impl Generator {
         let suits = |threads: &u32| cap.is_none_or(|cap| cap_divides(part.share(cap.into()) as u32, *threads));
         let of = u64::from((1..=settings.threads).rfind(suits).unwrap_or(1));
         let (sender, handovers) = mpsc::unbounded_channel();
-        let mut generator =
-            Self { lanes: Vec::new(), handovers, merger: Merger::new(0), part, divides_cap: cap.is_some() };
+        let mut generator = Self {
+            lanes: Vec::new(),
+            handovers,
+            merger: Merger::new(0),
+            part,
+            divides_cap: cap.is_some(),
+            last_stage: (0, false),
+        };
         for index in 0..of {
             let (commands, inbox) = mpsc::unbounded_channel();
             let (ready, started) = tokio::sync::oneshot::channel();
@@ -123,7 +134,9 @@ impl Generator {
             Load::Open(_) | Load::Idle { .. } => u64::MAX,
             Load::Closed { workers } => self.part.share(workers.into()),
         };
-        let of = wanted.clamp(1, self.lanes.len() as u64);
+        let still_busy = if self.last_stage.1 { self.last_stage.0 } else { 1 };
+        let of = wanted.clamp(still_busy.max(1), self.lanes.len() as u64);
+        self.last_stage = (of, false);
         self.merger = Merger::new(of as usize);
         for (lane, index) in self.lanes.iter().zip(0..of) {
             lane.tell(Command::Begin(Orders { cue, start, shard: self.part.divided(Shard { index, of }) }));
@@ -144,9 +157,16 @@ impl Generator {
         }
     }
 
-    /// Stops scheduling. Operations in flight go on to their ends.
-    pub fn leave(&self) {
-        self.lanes.iter().for_each(|lane| lane.tell(Command::Leave));
+    /// Stops scheduling.
+    pub fn leave(&mut self, leaving: Leaving) {
+        self.last_stage.1 = leaving == Leaving::Overlap;
+        self.lanes.iter().for_each(|lane| lane.tell(Command::Leave(leaving)));
+    }
+
+    /// From the next stage on, replies are compared with these.
+    pub fn expect(&self, usual: UsualReplies) {
+        let usual = Arc::new(usual);
+        self.lanes.iter().for_each(|lane| lane.tell(Command::Expect(usual.clone())));
     }
 
     /// Ends the stage at once, counting what is in flight as unfinished. No stage may follow.

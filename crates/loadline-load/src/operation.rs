@@ -7,6 +7,7 @@ mod idle;
 mod mcp;
 mod oauth;
 mod probe;
+mod replies;
 mod sse;
 
 use std::{
@@ -28,11 +29,11 @@ pub use self::{
     oauth::AuthError,
     probe::{Exchange, Probed, ProbedStep, probe},
 };
-use self::{cookies::Jar, idle::Held};
+use self::{cookies::Jar, idle::Held, replies::Expected};
 pub(crate) use self::{idle::Holding, oauth::Tokens};
 use crate::{
     Client, Failure, Network, Trace,
-    generator::{Ledger, Outcome},
+    generator::{Cap, Ledger, Outcome},
     mcp::Pools,
 };
 
@@ -46,6 +47,9 @@ pub(crate) struct Performer {
     pub seed: u64,
     pub pools: Pools,
     pub holding: RefCell<Option<Holding>>,
+    pub cap: Cap,
+    /// Absent outside a search.
+    expected: RefCell<Option<Expected>>,
 }
 
 /// Who is told how a run goes.
@@ -61,7 +65,8 @@ struct Run<'a> {
     values: Values,
     jar: Option<Box<Jar>>,
     audience: Audience<'a>,
-    /// When the current step was due.
+    /// The current step's index, and when it was due.
+    step: usize,
     due: Instant,
     /// What the last step of an idle operation has opened.
     held: Option<Held>,
@@ -70,7 +75,17 @@ struct Run<'a> {
 impl Performer {
     pub fn new(scenario: Arc<Scenario>, network: Arc<Network>, shard: Shard, timeout: Duration, seed: u64) -> Self {
         let (client, pools) = (Client::sharing(network.clone(), shard), Pools::new(network.clone(), shard, timeout));
-        Self { scenario, client, network, timeout, seed, pools, holding: RefCell::default() }
+        Self {
+            scenario,
+            client,
+            network,
+            timeout,
+            seed,
+            pools,
+            holding: RefCell::default(),
+            cap: Cap::default(),
+            expected: RefCell::default(),
+        }
     }
 
     /// Gets every token that the scenario needs, so that no stage begins by waiting for one.
@@ -112,6 +127,7 @@ impl Performer {
         let mut latency = Duration::ZERO;
         for (index, step) in run.operation.steps.iter().enumerate() {
             let trace = Trace::default();
+            run.step = index;
             let outcome = self.step(step, due, &trace, &mut run).await;
             latency += outcome.latency;
             whole.absorb(&trace);
@@ -151,6 +167,14 @@ impl Performer {
         if let Some(holding) = &*self.holding.borrow() {
             deadline = deadline.min(holding.until);
         }
+        // A stream that is listened to for a set time is no queue, however many there are.
+        let _place = match step.action.listening_time() {
+            Some(_) => None,
+            None => match self.cap.enter(run.step == 0, deadline, trace).await {
+                Ok(place) => place,
+                Err(failure) => return run.end(step, trace, Err(failure), due.elapsed()),
+            },
+        };
         let action = async {
             match &step.action {
                 Action::Http(request) => self.http(request, bearer, step, trace, run).await,
@@ -174,15 +198,19 @@ impl Performer {
 
 impl<'a> Run<'a> {
     fn new(operation: &'a Operation, values: Values, audience: Audience<'a>, due: Instant) -> Self {
-        Self { operation, values, jar: operation.cookies.then(Box::default), audience, due, held: None }
+        Self { operation, values, jar: operation.cookies.then(Box::default), audience, step: 0, due, held: None }
     }
 
     fn end(&mut self, step: &Step, trace: &Trace, result: Result<(), Failure>, latency: Duration) -> Outcome {
         let outcome = Outcome::of(self.operation, result, latency);
-        if let Audience::Probe(steps) = &mut self.audience
-            && let Some(probed) = steps.last_mut()
-        {
-            probed.end(step, &outcome, trace, &self.values);
+        match &mut self.audience {
+            Audience::Probe(steps) => {
+                steps.last_mut().into_iter().for_each(|it| it.end(step, &outcome, trace, &self.values))
+            }
+            Audience::Ledger(ledger, _) if outcome.result.is_ok() || outcome.expected => {
+                ledger.borrow_mut().count_answer()
+            }
+            Audience::Ledger(..) => {}
         }
         outcome
     }

@@ -5,7 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use loadline_core::tally::{Counter, Tally, Timing};
+use loadline_core::{
+    replies::Shape,
+    tally::{Counter, Tally, Timing},
+};
+
+/// What a search is told of a reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReplyNote {
+    /// No usual replies are known yet.
+    Sample(Shape),
+    Unusual,
+}
 
 /// Filled in as a request goes, so that one cut short by its timeout still shows how far it got.
 /// Over redirects, times add up.
@@ -20,6 +31,8 @@ pub struct Trace {
     last_byte: Cell<Option<Instant>>,
     body_bytes: Cell<u64>,
     waited_for_cap: Cell<bool>,
+    held_back: Cell<bool>,
+    reply: Cell<Option<ReplyNote>>,
     resent: Cell<bool>,
     dropped: Cell<bool>,
 }
@@ -39,6 +52,27 @@ impl Trace {
 
     pub(crate) fn waiting_for_cap(&self) {
         self.waited_for_cap.set(true);
+    }
+
+    pub(crate) fn held_back(&self) {
+        self.held_back.set(true);
+    }
+
+    pub(crate) fn note_reply(&self, note: Option<ReplyNote>) {
+        self.reply.set(note);
+    }
+
+    pub(crate) fn wire_time(&self) -> Option<Duration> {
+        self.wire.get()
+    }
+
+    /// For a success that took `latency`.
+    pub(crate) fn record_reply(&self, tally: &mut Tally, latency: Duration) {
+        match self.reply.get() {
+            Some(ReplyNote::Sample(shape)) => tally.replies.get_or_insert_default().shapes.add(shape),
+            Some(ReplyNote::Unusual) => tally.replies.get_or_insert_default().unusual.record(latency),
+            None => {}
+        }
     }
 
     pub(crate) fn resending(&self, was_in_steady_use: bool) {
@@ -73,6 +107,8 @@ impl Trace {
         }
         self.body_bytes.update(|bytes| bytes + step.body_bytes());
         self.waited_for_cap.update(|waited| waited || step.waited_for_cap.get());
+        self.held_back.update(|held_back| held_back || step.held_back.get());
+        self.reply.update(|note| note.or(step.reply.get().filter(|note| *note == ReplyNote::Unusual)));
         self.dropped.update(|dropped| dropped || step.dropped.get());
         self.resent.update(|resent| resent || step.resent.get());
     }
@@ -109,6 +145,7 @@ impl Trace {
         let counts = [
             (Counter::BodyBytes, self.body_bytes.get()),
             (Counter::CapWaits, self.waited_for_cap.get().into()),
+            (Counter::HeldBack, self.held_back.get().into()),
             (Counter::Dropped, self.dropped.get().into()),
             (Counter::Resent, self.resent.get().into()),
         ];

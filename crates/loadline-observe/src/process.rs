@@ -46,6 +46,7 @@ impl ProcessProbe {
         };
         self.confinement.apply(&mut reading).map_err(|cause| format!("the cgroup of process {}: {cause}", self.pid))?;
         reading.busiest_thread_seconds = Some(self.threads.busiest_seconds(&self.tree));
+        reading.cpu_waiting_seconds = Some(self.threads.waiting_seconds);
         reading.working_set_bytes.get_or_insert_with(|| self.shared_pages.working_set(&self.tree));
         Ok(reading)
     }

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use loadline_core::{record::Unit, tally::Timing};
 use url::Url;
 
 use crate::{
@@ -86,6 +87,27 @@ impl Action {
             Self::Sse(stream) => stream.until.duration,
             Self::Http(_) | Self::Mcp(_) => None,
         }
+    }
+
+    pub fn unit(&self) -> Unit {
+        match self {
+            Self::Http(_) => Unit::Requests,
+            Self::Sse(_) => Unit::Streams,
+            Self::Mcp(_) => Unit::Calls,
+        }
+    }
+
+    /// What it records beside latency, for objectives to be set on.
+    pub fn timings(&self) -> Vec<Timing> {
+        let mut timings = vec![Timing::Wire];
+        if self.request().is_some() {
+            timings.extend([Timing::FirstByte, Timing::Connect]);
+            timings.extend(self.known_url().is_none_or(|url| url.scheme() == "https").then_some(Timing::Tls));
+        }
+        if let Self::Sse(_) = self {
+            timings.extend([Timing::FirstEvent, Timing::EventGap]);
+        }
+        timings
     }
 
     /// The grant whose token the action carries.
@@ -171,6 +193,14 @@ impl Operation {
             _ if last.needs_body() => Err("an idle session has no body to check; remove the check"),
             _ => Ok(()),
         }
+    }
+
+    /// The mean and the most time that one run spends thinking, or listening for a set time.
+    pub fn pauses(&self) -> (Duration, Duration) {
+        let thinks = || self.steps.iter().filter_map(|step| step.think);
+        let listening: Duration = self.steps.iter().filter_map(|step| step.action.listening_time()).sum();
+        let mean: Duration = thinks().map(|think| (think.shortest + think.longest) / 2).sum();
+        (listening + mean, listening + thinks().map(|think| think.longest).sum::<Duration>())
     }
 
     pub fn expects_failure(&self, class: &str) -> bool {

@@ -6,7 +6,13 @@ use std::{
     time::Duration,
 };
 
-use loadline_core::{record::Profile, rules::Rules, schedule::Arrivals, units::Rate};
+use loadline_core::{
+    objective::{Metric, Slo, UnknownMetric},
+    record::{Pauses, Profile, Unit},
+    rules::Rules,
+    schedule::Arrivals,
+    units::Rate,
+};
 use url::Url;
 
 use crate::{
@@ -99,6 +105,7 @@ pub struct Pacing {
     /// The rate of a spike's overload.
     pub spike_rate: Option<Rate>,
     pub warmup: Option<Duration>,
+    pub budget: Option<Duration>,
     pub cooldown: Option<Duration>,
     pub interval: Option<Duration>,
     pub arrivals: Option<Arrivals>,
@@ -224,7 +231,9 @@ impl Scenario {
     pub fn with_variant(&self, variant: &Variant) -> Self {
         let Variant { operations, mix, .. } = variant.clone();
         let mut rules = self.rules.clone();
-        rules.operations.retain(|name, _| operations.iter().any(|operation| operation.name == *name));
+        let is_run = |name: &String| operations.iter().any(|operation| operation.name == *name);
+        rules.operations.retain(|name, _| is_run(name));
+        rules.steps.retain(|name, _| is_run(name));
         Self { operations, mix, rules, variants: Vec::new(), ..self.clone() }
     }
 
@@ -240,9 +249,50 @@ impl Scenario {
 
     /// The most time that one run of an operation spends thinking or listening. Load takes this long to build up.
     pub fn longest_think(&self) -> Duration {
-        let pauses = |step: &Step| [step.think.map(|think| think.longest), step.action.listening_time()];
-        let think = |operation: &Operation| operation.steps.iter().flat_map(pauses).flatten().sum();
-        self.all_operations().map(think).max().unwrap_or_default()
+        self.all_operations().map(|operation| operation.pauses().1).max().unwrap_or_default()
+    }
+
+    pub fn pauses(&self) -> Pauses {
+        let mean_seconds = self.mean_over_mix(|operation| operation.pauses().0.as_secs_f64());
+        Pauses { mean_seconds, longest_seconds: self.longest_think().as_secs_f64() }
+    }
+
+    pub fn requests_per_operation(&self) -> f64 {
+        self.mean_over_mix(|operation| operation.steps.len() as f64)
+    }
+
+    fn mean_over_mix(&self, of: impl Fn(&Operation) -> f64) -> f64 {
+        let weighted = self.operations.iter().zip(self.mix.weights()).map(|(it, weight)| of(it) * f64::from(*weight));
+        weighted.sum::<f64>() / self.mix.cycle_length() as f64
+    }
+
+    /// What its rates count. A mix of single actions of several kinds is of requests.
+    pub fn unit(&self) -> Unit {
+        let mut units = self.steps().map(|step| step.action.unit());
+        match units.next() {
+            _ if self.idle => Unit::Sessions,
+            _ if self.all_operations().any(|operation| operation.steps.len() > 1) => Unit::Flows,
+            first => first.filter(|first| units.all(|unit| unit == *first)).unwrap_or_default(),
+        }
+    }
+
+    /// Refuses an objective on a metric that what it is set for does not produce.
+    pub fn check_objectives(&self) -> Result<(), UnknownMetric> {
+        let check = |slo: &Slo, steps: &mut dyn Iterator<Item = &Step>| {
+            let mut produced: Vec<_> = steps.flat_map(|step| step.action.timings()).collect();
+            produced.sort();
+            produced.dedup();
+            let metrics: Vec<_> = [Metric::LATENCY].into_iter().chain(produced.into_iter().map(Metric::from)).collect();
+            slo.objectives.iter().try_for_each(|objective| objective.check_metric(&metrics))
+        };
+        check(&Slo { objectives: self.rules.objectives.clone(), errors: None }, &mut self.steps())?;
+        for operation in self.all_operations() {
+            self.rules.operations.get(&operation.name).map_or(Ok(()), |slo| check(slo, &mut operation.steps.iter()))?;
+            for (name, slo) in self.rules.steps.get(&operation.name).into_iter().flatten() {
+                check(slo, &mut operation.steps.iter().filter(|step| step.name == *name))?;
+            }
+        }
+        Ok(())
     }
 
     /// What is left without the operations that are skipped for `reason`, and their names. It sizes nothing,

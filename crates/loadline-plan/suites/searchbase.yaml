@@ -198,7 +198,9 @@ profiles:
 
 slo: {errors: 1%}
 rules:
-  relative_latency: {factor: 2}
+  relative_latency: {factor: 2, margin: 5ms}
+  each_operation: false
+  memory_growth: false
   cpu: 85%
   memory: 85%
   host_memory: 85%

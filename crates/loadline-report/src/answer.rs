@@ -3,19 +3,16 @@
 use std::collections::BTreeMap;
 
 use loadline_core::{
+    judge::cores_lost,
     record::{GeneratorRecord, Mode, Phase, Profile, Report, Verdict},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     schedule::Arrivals,
     tally::{self, Counter, Miss, Tally, Timing},
-    units::{ceil_exact, show_count, show_millis, show_number, show_percent},
+    units::{Rate, ceil_exact, show_count, show_millis, show_number, show_percent},
 };
 
-use crate::{
-    document::one_line,
-    failure, over_time, streams,
-    wording::{self, at_least},
-};
+use crate::{capacity, document::one_line, failure, over_time, run, streams, wording};
 
 /// More classes than this are left to the report's own table.
 const CLASSES_SHOWN: usize = 3;
@@ -107,9 +104,7 @@ fn headline(report: &Report) -> String {
         (Verdict::Invalid, _) => "Invalid: do not size on this run".to_owned(),
         (Verdict::Failed, Profile::Discover) if report.mode == Mode::Idle => "No count of sessions was held".to_owned(),
         (Verdict::Failed, Profile::Discover) => "No rate was stable".to_owned(),
-        (Verdict::Passed, Profile::Discover) if report.sizing => {
-            format!("Safe capacity: {}", at_least(rate(report.safe_capacity), report.lower_bound))
-        }
+        (Verdict::Passed, Profile::Discover) if report.sizing => capacity::headline(report),
         (Verdict::Passed, Profile::Discover) => "Finished: a diagnostic scenario, not for sizing".to_owned(),
         (Verdict::Passed, Profile::Spike) => "Passed: the target came through the spike".to_owned(),
         (Verdict::Failed, Profile::Spike) if report.recovery.is_some_and(|recovery| recovery.seconds.is_none()) => {
@@ -136,7 +131,12 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
             text += &format!(", {lasting} {}", wording::seconds(phase.window_seconds));
         }
         if report.safe_capacity > 0.0 {
-            text += &format!(" (safe capacity is {} of this)", show_percent(SAFETY_FACTOR));
+            let share = if report.proof_phase.is_some() {
+                report.safe_capacity / report.last_stable_rate
+            } else {
+                SAFETY_FACTOR
+            };
+            text += &format!(" (safe capacity is {} of this)", show_percent(share));
         }
         answer.row("Last stable", &text);
     }
@@ -146,6 +146,7 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     if let Some(cause) = cause(report) {
         answer.row("Gave out first", &cause);
     }
+    capacity::rows(answer, report);
     match report.stable().filter(|phase| phase.latency.count > 0) {
         Some(phase) => answer.row(
             if report.mode == Mode::Idle { "Time to open" } else { "Latency when stable" },
@@ -177,10 +178,14 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
         explain_errors(answer, &explained.errors);
     }
     if report.lower_bound && !is_void(report) && !report.judged_again {
+        let reached_ceiling =
+            report.stable().and_then(|phase| phase.target_rate) >= report.settings.max_rate.or(Some(Rate::MAX));
         answer.advise(if report.limiting_signal == Some(Signal::Generator) {
             "The generator reached its limit first, so this is a lower bound. Lift that limit to find the target's."
-        } else {
+        } else if reached_ceiling || report.settings.budget_seconds.is_none() {
             "The target's limit was not reached, so this is a lower bound. Raise --max-rate to find it."
+        } else {
+            "The target's limit was not reached, so this is a lower bound. Give a longer --budget to find it."
         });
     }
 }
@@ -211,11 +216,14 @@ fn gate_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     {
         answer.row("Broken rule", reason);
     }
+    if report.verdict == Verdict::Passed {
+        answer.row("Rules kept", &run::judged_rules(report));
+    }
     if is_void(report) && report.last_stable_rate > 0.0 {
         answer.row("Last stable", &format!("at least {}", rate(report.last_stable_rate)));
     }
     if report.requests.scheduled > 0 {
-        answer.row(if is_idle { "Sessions" } else { "Requests" }, &wording::requests(report.requests));
+        answer.row(&wording::unit_heading(report.unit()), &wording::requests(report.requests));
     }
     if !is_idle {
         answer.row("Throughput", &format!("{} succeeded", rate(report.throughput)));
@@ -245,10 +253,7 @@ fn error_row(answer: &mut Answer, name: &str, report: &Report, tally: &Tally) {
     let Some(share) = tally.error_rate() else { return };
     let outcomes = tally.requests.outcomes();
     let mut text = match tally.unexpected_failures() {
-        0 => format!(
-            "none in {}",
-            wording::counted(outcomes, if report.mode == Mode::Idle { "session" } else { "request" })
-        ),
+        0 => format!("none in {}", wording::counted(outcomes, report.unit().noun())),
         failures => format!("{share} ({} of {})", show_count(failures), show_count(outcomes)),
     };
     if let expected @ 1.. = tally.count(Counter::ExpectedFailures) {
@@ -276,20 +281,10 @@ fn explain_errors(answer: &mut Answer, errors: &BTreeMap<String, u64>) {
     }
 }
 
-/// The cores that something unobserved took in a stage that left the host none to spare, if they were a quarter of them.
-fn crowded_out(phase: &Phase) -> Option<f64> {
-    let host = phase.components.values().find(|usage| usage.role == Role::Host && usage.cpu_utilization > Some(0.9))?;
-    let observed = || phase.components.values().filter(|usage| usage.role != Role::Host);
-    // With no target among them, the rest may well be the target.
-    observed().find(|usage| usage.role == Role::Target)?;
-    let others = host.cpu_used_cores? - observed().map(|usage| usage.cpu_used_cores).sum::<Option<f64>>()?;
-    (others >= host.cpu_available_cores? / 4.0).then_some(others)
-}
-
 fn caveats(answer: &mut Answer, report: &Report) {
-    if let Some(cores) = report.unstable().and_then(crowded_out) {
+    if let Some(cores) = report.unstable().filter(|phase| !phase.breaches.is_empty()).and_then(cores_lost) {
         answer.advise(&format!(
-            "Other programs used {} of the host's cores when the rules broke, and none was idle. On a quiet machine the limit may be higher.",
+            "The target waited for {} cores that other programs were using when the rules broke. On a quiet machine the limit may be higher.",
             show_number(cores)
         ));
     }
@@ -309,7 +304,7 @@ fn caveats(answer: &mut Answer, report: &Report) {
     }
     if report.mode == Mode::Closed {
         answer.advise("A closed loop waits for the target, which hides queueing. Use loadline discover for sizing.");
-    } else if report.mode == Mode::Open && report.settings.arrivals == Arrivals::Even {
+    } else if report.mode == Mode::Open && report.settings.arrivals == Arrivals::Even && report.proof_phase.is_none() {
         answer.advise("Even arrivals are the kindest case. Try --arrivals poisson for independent users.");
     }
     if report.settings.co_located {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use loadline_core::{record::Report, rules::Slo};
+use loadline_core::{objective::Slo, record::Report};
 
 use crate::{
     file::{ReportError, create_new_directory, slug, stream_atomically, write_atomically},

@@ -20,7 +20,13 @@ pub(crate) fn explain(class: &str) -> Option<&'static str> {
         "protocol" => "the reply was not valid HTTP; check the scheme, the port and the HTTP version",
         "response_too_large" => "the response passed the size limit and was cut; ask for a smaller one",
         "decode" => "the body did not match its Content-Encoding; check the target's compression",
-        "body_check" => "the body was not the expected one; see it with loadline probe",
+        "degraded_reply" => {
+            "under load the target sent replies far quicker than at low load, and of another type or size, as an error \
+             page is. If they are good, say what a good body holds with --expect-body (`check` in a plan)"
+        }
+        "check_body" | "check_json" | "check_header" => {
+            "the reply was not the expected one; see it with loadline probe"
+        }
         "address_refused" => {
             "the address is not loopback or private; --allow-non-local permits any but a link-local one"
         }

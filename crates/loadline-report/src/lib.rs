@@ -2,6 +2,7 @@
 
 mod answer;
 pub mod audit;
+mod capacity;
 pub mod compare;
 mod directory;
 pub mod document;

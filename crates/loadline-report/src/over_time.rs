@@ -14,7 +14,7 @@ use crate::{
 
 pub(crate) fn rows(answer: &mut Answer, report: &Report) {
     if let Some(drift) = &report.drift {
-        drift_rows(answer, drift, report.measured_phases().last());
+        drift_rows(answer, drift);
     }
     for (phase, recovery) in report.phases.iter().filter_map(|phase| Some((phase, phase.recovery?))) {
         if report.faults.is_empty() {
@@ -25,7 +25,7 @@ pub(crate) fn rows(answer: &mut Answer, report: &Report) {
     }
 }
 
-fn drift_rows(answer: &mut Answer, drift: &Drift, phase: Option<&Phase>) {
+fn drift_rows(answer: &mut Answer, drift: &Drift) {
     if drift.latency.is_none() && drift.memory.is_empty() {
         return answer.row("Drift", "unknown: the soak had too few samples to show a trend");
     }
@@ -40,27 +40,28 @@ fn drift_rows(answer: &mut Answer, drift: &Drift, phase: Option<&Phase>) {
         answer.row("Latency drift", &format!("{trend} ({change})"));
     }
     for (name, memory) in &drift.memory {
-        let limit = phase.and_then(|phase| phase.components.get(name)?.memory_limit_bytes);
-        answer.row("Memory drift", &format!("{name}: {}", growth(memory, limit)));
+        answer.row("Memory drift", &format!("{name}: {}", growth(memory)));
     }
 }
 
-fn growth(memory: &MemoryDrift, limit: Option<u64>) -> String {
+fn growth(memory: &MemoryDrift) -> String {
     let each =
         memory.bytes_per_operation.map(|bytes| format!(", {} an operation", show_bytes(bytes))).unwrap_or_default();
     let figures = format!("{} an hour{each}", show_bytes(memory.bytes_per_hour));
-    if !memory.leak {
+    if !memory.leak && !memory.growing {
         return format!(
             "no steady growth ({} early, {} late: {figures})",
             show_bytes(memory.early_bytes),
             show_bytes(memory.late_bytes)
         );
     }
-    let hours = limit.map(|limit| (limit as f64 - memory.late_bytes).max(0.0) / memory.bytes_per_hour);
-    let end = hours
-        .map(|hours| format!(", which reaches its limit in about {}", seconds(hours * 3600.0)))
-        .unwrap_or_default();
-    format!("a leak of {figures}{end}")
+    let end = memory.seconds_to_limit.map(|time| format!(", which reaches its limit in about {}", seconds(time)));
+    match (memory.leak, end.unwrap_or_default()) {
+        (true, end) => format!("a leak of {figures}{end}"),
+        (false, end) => {
+            format!("growth of {figures}{end}. It may be uncollected garbage; a soak of 20 min or more would tell")
+        }
+    }
 }
 
 fn fault_rows(answer: &mut Answer, faults: &[FaultRecord], phase: &Phase, recovery: Recovery) {

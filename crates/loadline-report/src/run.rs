@@ -13,7 +13,7 @@ use loadline_core::{
     units::{Percentile, Ratio, show_count, show_duration, show_millis, show_percent},
 };
 
-pub(crate) use self::settings::conditions;
+pub(crate) use self::settings::{conditions, rules as judged_rules};
 use crate::{
     answer::answer,
     document::{Block, Cell, Document, Section, Table, Tone},

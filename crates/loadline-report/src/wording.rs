@@ -3,7 +3,7 @@
 pub(crate) use loadline_core::units::counted;
 use loadline_core::{
     compare::Bound,
-    record::{Latency, Mode, Report},
+    record::{Latency, Mode, Report, Unit},
     resources::StageUsage,
     rules::Signal,
     tally::{Requests, Tally, Timing},
@@ -21,6 +21,12 @@ pub fn rates_in(mode: Mode) -> fn(f64) -> String {
 
 pub(crate) fn rates_of(report: &Report) -> fn(f64) -> String {
     rates_in(report.mode)
+}
+
+/// Such as `Flows`.
+pub(crate) fn unit_heading(unit: Unit) -> String {
+    let (first, rest) = unit.noun().split_at(1);
+    format!("{}{rest}s", first.to_uppercase())
 }
 
 /// What the achieved rate is called.
@@ -79,7 +85,11 @@ pub(crate) fn latency(latency: &Latency) -> String {
         text += " (≥: at least, since requests timed out)";
     }
     if !latency.too_few_samples.is_empty() {
-        text += &format!(" (too few samples for {}: {})", latency.too_few_samples.join(", "), latency.count);
+        text += &format!(
+            " (only {}, too few for {})",
+            counted(latency.count, "sample"),
+            latency.too_few_samples.join(" and ")
+        );
     }
     text
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
+use loadline_core::resources::Role;
 use loadline_observe::Source;
 use loadline_plan::stack::{Backend, ServicePlan, StackPlan};
 
@@ -62,12 +63,8 @@ impl Stack {
                 cause,
             })?;
         }
-        let mut waiting: Vec<_> = stack.plan.started().collect();
-        while !waiting.is_empty() {
-            let is_free = |service: &ServicePlan| !waiting.iter().any(|other| service.after.contains(&other.name));
-            let (wave, rest): (Vec<_>, Vec<_>) = waiting.iter().partition(|service| is_free(service));
+        for wave in waves(stack.plan.started().collect()) {
             stack.start(&wave).await?;
-            waiting = rest;
         }
         Ok(stack)
     }
@@ -120,6 +117,16 @@ impl Stack {
             (Condition::Ended, Runner::Compose(compose)) => compose.restart(&service.name).await?,
         }
         self.wait_until_ready(service).await
+    }
+
+    /// Stops the services whose capacity is being measured, and starts them again with their data.
+    pub async fn restart_targets(&self) -> Result<(), StackError> {
+        let targets: Vec<_> = self.plan.started().filter(|service| service.role == Role::Target).collect();
+        try_join_all(targets.iter().map(|service| self.fault(&service.name, Fault::Stop))).await?;
+        for wave in waves(targets) {
+            try_join_all(wave.iter().map(|service| self.heal(&service.name))).await?;
+        }
+        Ok(())
     }
 
     /// As the kernel or the engine reports it, not as it was last left.
@@ -196,6 +203,18 @@ impl Stack {
         }
         Ok(())
     }
+}
+
+/// The services in groups, each of which needs only those of earlier groups.
+fn waves(mut waiting: Vec<&ServicePlan>) -> Vec<Vec<&ServicePlan>> {
+    let mut waves = Vec::new();
+    while !waiting.is_empty() {
+        let is_free = |service: &ServicePlan| !waiting.iter().any(|other| service.after.contains(&other.name));
+        let (wave, rest): (Vec<_>, Vec<_>) = waiting.iter().partition(|service| is_free(service));
+        waves.push(wave);
+        waiting = rest;
+    }
+    waves
 }
 
 impl Drop for Stack {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use loadline_core::{judge::judge_again, matrix::Matrix, record::Report, rules::Slo, units::Rate};
+use loadline_core::{judge::judge_again, matrix::Matrix, objective::Slo, record::Report, units::Rate};
 use loadline_report::{
     MatrixDirectory, Record, RunDirectory, Saved, answer, file::write_atomically, html, matrix, terminal, to_html,
     to_json, to_junit,

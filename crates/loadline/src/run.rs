@@ -11,8 +11,8 @@ use clap::{
     value_parser,
 };
 use loadline_core::{
+    objective::Slo,
     record::{Profile, Report},
-    rules::Slo,
     schedule::Arrivals,
     tally::MOST_IN_FLIGHT,
     units::{Rate, UnitError, parse_duration, parse_positive_duration, show_duration},
@@ -65,7 +65,8 @@ pub struct LoadArgs {
     /// How long to send [default: 5s for smoke, 10s for fixed, 30m for soak, 5s for a spike's overload]
     #[arg(long, value_parser = parse_positive_duration)]
     duration: Option<Duration>,
-    /// The objective, such as p95=200ms,errors=1% [default: errors=1%, and p95 within twice its low-load value]
+    /// Objectives, such as p95=200ms,errors=1%,first_event.p95=1s [default: errors=1%; in a discovery, soak or spike,
+    /// also p95 within twice its first value]
     #[arg(long, value_name = "LIMITS")]
     slo: Option<Slo>,
     /// The first rate of a discovery [default: 20, or less for a slow target]
@@ -74,13 +75,16 @@ pub struct LoadArgs {
     /// The highest rate that a discovery tries [default: none]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     max_rate: Option<Rate>,
+    /// The most time that a discovery may take [default: 5m, or what the plan's pauses and latency need]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
+    budget: Option<Duration>,
     /// The overload of a spike [default: three times --rate]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     spike_rate: Option<Rate>,
     /// One length for every stage of a discovery, or `auto` to fit each to its question [default: auto]
     #[arg(long, value_name = "DURATION|auto", value_parser = parse_stage_length)]
     stage_duration: Option<StageLength>,
-    /// Send this long before measuring [default: none, except in a discovery]
+    /// Send this long before measuring [default: none; in a discovery, until latency stops falling]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     warmup: Option<Duration>,
     /// Evenly spaced requests, or random ones as from independent users [default: even]
@@ -156,7 +160,7 @@ impl LoadArgs {
     fn apply(&self, plan: &mut Plan) -> Result<(), Fatal> {
         plan.connections.cap = self.connections.or(plan.connections.cap);
         let Some(slo) = &self.slo else { return Ok(()) };
-        if self.rate == Some(Pace::Max) && !slo.latency.is_empty() {
+        if self.rate == Some(Pace::Max) && !slo.objectives.is_empty() {
             return Err(Fatal::configuration(OptionsError::ClosedLoop("give --rate N to test the latency in --slo")));
         }
         for scenario in &mut plan.scenarios {
@@ -175,6 +179,7 @@ impl LoadArgs {
             stage_duration: self.stage_duration.map(|length| length.0),
             spike_rate: self.spike_rate,
             warmup: self.warmup,
+            budget: self.budget,
             arrivals: self.arrivals,
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
             threads: self.threads,

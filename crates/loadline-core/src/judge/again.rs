@@ -4,22 +4,24 @@ use std::time::Duration;
 
 use super::{
     blame::{generator_limit, reason},
-    breaches::{complete, traffic_breaches, untested_objectives},
+    breaches::complete,
+    traffic::{limiting_operation, traffic_breaches, untested_objectives},
 };
 use crate::{
     conclude::{Ending, conclude, fixed_finding},
+    objective::{Metric, Objective, Slo, UnknownMetric},
     record::{Mode, Phase, PhaseKind, Profile, Report, Sample, Verdict},
     resources::Role,
-    rules::{Breach, GeneratorLimit, LatencyLimit, Rules, Signal, Slo},
+    rules::{Breach, GeneratorLimit, Rules, Signal},
     search::Finding,
-    tally::Counter,
+    tally::{self, Counter},
     units::{Percentile, Rate, show_duration, show_percent, to_millis},
 };
 
 /// A bracket wider than this is wider than any search would have left it.
 const COARSE: f64 = 1.05;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unjudgeable {
     #[error("the run is invalid, and another objective does not change that; run it again")]
     Invalid,
@@ -31,6 +33,8 @@ pub enum Unjudgeable {
     ClosedLoop,
     #[error("its recovery was timed against its own objective; run it again with this --slo")]
     Spike,
+    #[error(transparent)]
+    Metric(#[from] UnknownMetric),
 }
 
 pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> {
@@ -42,19 +46,27 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
         return Err(Unjudgeable::NoHistograms);
     } else if original.recovery.is_some() {
         return Err(Unjudgeable::Spike);
-    } else if original.mode == Mode::Closed && !slo.latency.is_empty() {
+    } else if original.mode == Mode::Closed && !slo.objectives.is_empty() {
         return Err(Unjudgeable::ClosedLoop);
     }
+    let mut recorded: Vec<_> =
+        original.phases.iter().flat_map(|phase| tally::total(&phase.operations).timings.into_keys()).collect();
+    recorded.sort();
+    recorded.dedup();
+    let metrics: Vec<_> = [Metric::LATENCY].into_iter().chain(recorded.into_iter().map(Metric::from)).collect();
+    slo.objectives.iter().try_for_each(|objective| objective.check_metric(&metrics))?;
     let mut report = Report { rules: original.rules.clone().with_slo(slo), judged_again: true, ..original.clone() };
     report.notes.push(format!("Judged again under {slo}, with no new load."));
     if report.rules == original.rules {
         return Ok(report);
     }
-    for (index, phase) in report.phases.iter_mut().enumerate().filter(|(_, phase)| phase.kind.is_measured()) {
+    // Single requests after an overload were judged by no rule.
+    let is_judged = |phase: &Phase| phase.kind.is_measured() && phase.kind != PhaseKind::Recovery;
+    for (index, phase) in report.phases.iter_mut().enumerate().filter(|(_, phase)| is_judged(phase)) {
         judge_phase(phase, index, original, &report.rules);
     }
     let finding = match report.profile {
-        Profile::Discover => bracket(original, &report.phases),
+        Profile::Discover => proved(original, &report.phases, bracket(original, &report.phases)),
         _ => Finding {
             inconclusive: report
                 .measured_phases()
@@ -78,29 +90,33 @@ fn is_undecided(phase: &Phase) -> bool {
 fn judge_phase(phase: &mut Phase, index: usize, original: &Report, rules: &Rules) {
     let old = &original.rules;
     let mut breaches = traffic_breaches(rules, None, &phase.operations);
-    if original.profile != Profile::Discover || phase.kind == PhaseKind::Confirm {
+    if original.profile != Profile::Discover || matches!(phase.kind, PhaseKind::Confirm | PhaseKind::Proof) {
         breaches.extend(untested_objectives(rules, &phase.operations));
     }
     let has_quota =
         phase.components.values().any(|usage| usage.role == Role::Target && usage.cpu_quota_cores.is_some());
-    let is_implied = |limit: &LatencyLimit, by: &Rules| {
-        by.latency.iter().any(|other| other.percentile == limit.percentile && other.limit <= limit.limit)
-    };
+    let is_implied = |objective: &Objective, by: &Rules| by.objectives.iter().any(|other| other.implies(objective));
     // A breach stands unless its rule was loosened, since the totals may not show what the intervals did.
     let stands = |breach: &&Breach| match breach.signal {
-        _ if old.operations.keys().any(|name| breach.detail.starts_with(&format!("{name}: "))) => true,
+        _ if breach.subject.as_ref().is_some_and(|subject| rules.slo_of(subject).is_some()) => true,
         Signal::Errors => rules.errors <= old.errors,
-        Signal::Slo => old.latency.iter().all(|limit| is_implied(limit, rules)),
-        Signal::Latency => rules.relative_latency.is_some(),
+        Signal::Slo => match &breach.objective {
+            Some(objective) => is_implied(objective, rules),
+            // Older reports do not say which objective it was.
+            None => !old.operations.is_empty() || old.objectives.iter().all(|objective| is_implied(objective, rules)),
+        },
+        // One operation's slowing shows in no total, and the baseline that it was judged by is not saved.
+        Signal::Latency => rules.relative_latency.is_some() || breach.subject.is_some(),
         Signal::Cpu => has_quota,
         _ => true,
     };
     let mut others: Vec<_> = phase.breaches.iter().filter(stands).cloned().collect();
-    if !matches!(original.profile, Profile::Smoke | Profile::Fixed) {
+    let was_sequential = original.settings.budget_seconds.is_some() && original.settings.stage_duration_ms.is_none();
+    if !matches!(original.profile, Profile::Smoke | Profile::Fixed) && !was_sequential {
         let end = phase.started_at + Duration::try_from_secs_f64(phase.window_seconds + 0.1).unwrap_or_default();
         let samples: Vec<_> =
             original.samples.iter().filter(|sample| sample.phase == index && sample.at <= end).collect();
-        let untried = rules.latency.iter().filter(|limit| !phase.stable || !is_implied(limit, old));
+        let untried = rules.latency_objectives().filter(|limit| !phase.stable || !is_implied(limit, old));
         others.extend(untried.filter_map(|limit| slow_intervals(&samples, limit)));
         // A sample does not tell the failures that the plan expects from the others.
         if (!phase.stable || rules.errors < old.errors) && phase.total().count(Counter::ExpectedFailures) == 0 {
@@ -119,6 +135,8 @@ fn judge_phase(phase: &mut Phase, index: usize, original: &Report, rules: &Rules
     };
     let ran_whole = phase.stable || phase.window_seconds >= phase.planned_seconds;
     phase.stable = breaches.is_empty() && phase.generator_limit.is_none() && ran_whole;
+    let blamed = || limiting_operation(None, &phase.operations, &breaches);
+    phase.limiting_operation = phase.limiting_operation.take().filter(|_| !breaches.is_empty()).or_else(blamed);
     phase.breaches = breaches;
     phase.reason = reason(phase);
     if is_undecided(phase) {
@@ -136,7 +154,8 @@ fn outcomes(sample: &Sample) -> f64 {
     (sample.achieved_rate * sample.seconds).round() + sample.errors as f64
 }
 
-fn slow_intervals(samples: &[&Sample], &LatencyLimit { percentile, limit }: &LatencyLimit) -> Option<Breach> {
+fn slow_intervals(samples: &[&Sample], objective: &Objective) -> Option<Breach> {
+    let (percentile, limit) = (objective.statistic, objective.limit);
     let saved = |sample: &Sample| {
         let latency = &sample.latency;
         let known = [
@@ -148,16 +167,16 @@ fn slow_intervals(samples: &[&Sample], &LatencyLimit { percentile, limit }: &Lat
         // A percentile that samples do not hold is at least the one below it that they do.
         known.into_iter().rfind(|(at, _)| *at <= percentile)?.1
     };
-    twice_in_a_row(samples, |sample| saved(sample) > Some(to_millis(limit))).then(|| Breach {
-        signal: Signal::Slo,
-        detail: format!("{percentile} was over its objective of {} in two intervals in a row", show_duration(limit)),
+    twice_in_a_row(samples, |sample| saved(sample) > Some(to_millis(limit))).then(|| {
+        let detail =
+            format!("{percentile} was over its objective of {} in two intervals in a row", show_duration(limit));
+        Breach { objective: Some(objective.clone()), ..Breach::new(Signal::Slo, detail) }
     })
 }
 
 fn failing_intervals(samples: &[&Sample], rules: &Rules) -> Option<Breach> {
-    twice_in_a_row(samples, |sample| sample.errors as f64 / outcomes(sample) > rules.errors.get()).then(|| Breach {
-        signal: Signal::Errors,
-        detail: format!("over {} of requests failed in two intervals in a row", rules.errors),
+    twice_in_a_row(samples, |sample| sample.errors as f64 / outcomes(sample) > rules.errors.get()).then(|| {
+        Breach::new(Signal::Errors, format!("over {} of requests failed in two intervals in a row", rules.errors))
     })
 }
 
@@ -168,8 +187,7 @@ fn offered(phase: &Phase) -> f64 {
 /// The result never rises above the original one: a short stage above it may have lived off a queue or a burst
 /// allowance, which only a confirmation would have shown.
 fn bracket(original: &Report, phases: &[Phase]) -> Finding {
-    let tried =
-        || (0..phases.len()).filter(|&at| phases[at].kind.is_measured() && phases[at].kind != PhaseKind::Recovery);
+    let tried = || (0..phases.len()).filter(|&at| phases[at].tries_its_rate());
     if tried().next().is_none() {
         return Finding { unstable: original.unstable_phase, ..Finding::default() };
     }
@@ -195,7 +213,21 @@ fn bracket(original: &Report, phases: &[Phase]) -> Finding {
     unstable = unstable.and_then(|first| tried().filter(fails).rfind(|at| by_rate(at, &first).is_eq()));
     let inconclusive = (stable.is_none() && unstable.is_none())
         .then(|| "no stage ran for long enough to be judged under this objective".to_owned());
-    Finding { stable, unstable, inconclusive }
+    // The same two stages leave the limit where it was.
+    let range = original.limit_range.filter(|_| (stable, unstable) == (original.stable_phase, original.unstable_phase));
+    Finding { stable, unstable, inconclusive, range, ..Finding::default() }
+}
+
+/// A safe capacity that was proved under random arrivals needs that stage to keep the new objective too.
+fn proved(original: &Report, phases: &[Phase], finding: Finding) -> Finding {
+    match original.proof_phase.filter(|_| finding.stable.is_some()) {
+        Some(proof) if phases.get(proof).is_some_and(|phase| !phase.stable) => {
+            let why = "the stage with random arrivals misses this objective, so no rate is known to be safe under it. \
+                       Run discover with this --slo";
+            Finding { inconclusive: Some(why.to_owned()), ..finding }
+        }
+        proof => Finding { proof, ..finding },
+    }
 }
 
 fn doubts(original: &Report, report: &Report) -> Vec<String> {

@@ -1,8 +1,9 @@
 //! Finds a backlog that keeps growing: the mark of a rate that the target cannot sustain, however good its
 //! latency still looks.
 //!
-//! Two series show it. The quickest reply of each tick slows by 1% of the elapsed time for every 1% of
-//! overload, which is sensitive but needs replies in order. The standing count of requests needs none.
+//! Three series show it. The quickest reply of each tick slows by 1% of the elapsed time for every 1% of
+//! overload, which is sensitive but needs replies in order. The standing count of requests needs none. The slowest
+//! reply shows a queue that only a few requests join, which is too short for the count and too rare for p95.
 
 use std::time::Duration;
 
@@ -10,13 +11,15 @@ use crate::{
     rules::{Breach, Signal},
     tally::{Tally, Tick},
     trend::Trend,
-    units::{Rate, show_count, show_millis},
+    units::{Percentile, Rate, show_count, show_millis},
 };
 
 /// The series is thinned beyond this, so that a long soak stays in constant memory.
 const MOST_POINTS: usize = 1200;
 /// The smallest overload that counts, as a share of the rate.
 const LEAST_OVERLOAD: f64 = 0.0025;
+/// The slowest reply must slow by this share of the time that passes.
+const LEAST_TAIL_GROWTH: f64 = 0.02;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Backlog {
@@ -30,6 +33,8 @@ struct Point {
     seconds: f64,
     standing: f64,
     quickest_seconds: Option<f64>,
+    /// Of all the ticks that the point stands for.
+    slowest_seconds: f64,
 }
 
 impl Backlog {
@@ -40,11 +45,16 @@ impl Backlog {
                 seconds: tick.elapsed.as_secs_f64(),
                 standing: tick.standing as f64,
                 quickest_seconds,
+                slowest_seconds: 0.0,
             });
+        }
+        if let Some((point, slowest)) = self.points.last_mut().zip(total.latency.percentile(Percentile::MAX)) {
+            point.slowest_seconds = point.slowest_seconds.max(slowest.as_secs_f64());
         }
         self.ticks += 1;
         if self.points.len() == MOST_POINTS {
-            self.points = self.points.iter().step_by(2).copied().collect();
+            let join = |[a, b]: &[Point; 2]| Point { slowest_seconds: a.slowest_seconds.max(b.slowest_seconds), ..*a };
+            self.points = self.points.as_chunks().0.iter().map(join).collect();
             self.thinnings += 1;
         }
     }
@@ -75,8 +85,31 @@ impl Backlog {
                     )
                 })
         };
-        let evidence = count.or_else(delay)?;
-        Some(Breach { signal: Signal::Backlog, detail: format!("the backlog kept growing: {evidence}") })
+        // Six values in random order have at most one pair out of order once in 120 times.
+        let tail = || {
+            let (from, to) = self.tail_rise::<6>(ramp, 1).filter(|(from, to)| *to > 2.0 * from)?;
+            Some(format!("the slowest reply slowed from {} to {}", show_millis(from * 1e3), show_millis(to * 1e3)))
+        };
+        let evidence = count.or_else(delay).or_else(tail)?;
+        Some(Breach::new(Signal::Backlog, format!("the backlog kept growing: {evidence}")))
+    }
+
+    /// Whether the slowest reply has slowed from each third to the next. That may be chance, and more time will tell.
+    pub fn may_be_growing(&self, ramp: Duration) -> bool {
+        self.tail_rise::<3>(ramp, 0).is_some()
+    }
+
+    /// The slowest reply of the first and of the last of `PARTS` equal parts, if they rise with few enough exceptions.
+    fn tail_rise<const PARTS: usize>(&self, ramp: Duration, exceptions: usize) -> Option<(f64, f64)> {
+        let steady = &self.points[self.points.partition_point(|point| point.seconds <= ramp.as_secs_f64())..];
+        let seconds = steady.last()?.seconds - steady.first()?.seconds;
+        let slowest: [f64; PARTS] = std::array::from_fn(|part| {
+            let points = &steady[part * steady.len() / PARTS..(part + 1) * steady.len() / PARTS];
+            points.iter().map(|point| point.slowest_seconds).fold(0.0, f64::max)
+        });
+        let falls = (0..PARTS).flat_map(|late| (0..late).filter(move |early| slowest[*early] >= slowest[late])).count();
+        let (from, to) = (slowest[0], slowest[PARTS - 1]);
+        (from > 0.0 && falls <= exceptions && to - from > (LEAST_TAIL_GROWTH * seconds).max(0.1)).then_some((from, to))
     }
 }
 
@@ -96,6 +129,23 @@ mod tests {
         }
         assert!(backlog.points.len() < MOST_POINTS);
         backlog.breach(Rate::clamped(1000.0), Duration::from_secs(1)).is_some()
+    }
+
+    #[test]
+    fn a_queue_that_only_a_few_requests_join_shows_in_the_slowest_reply() {
+        let grows = |rare_millis: &mut dyn FnMut(u64) -> u64| {
+            let mut backlog = Backlog::default();
+            for n in 1..=200 {
+                let mut total = Tally::default();
+                total.succeed(Duration::from_millis(40));
+                total.succeed(Duration::from_millis(if n % 7 == 0 { rare_millis(n) } else { 40 }));
+                backlog.add(&Tick { elapsed: Duration::from_millis(100 * n), ..Tick::default() }, &total);
+            }
+            backlog.breach(Rate::clamped(20.0), Duration::ZERO).is_some()
+        };
+        let mut random = fastrand::Rng::with_seed(3);
+        assert!(grows(&mut |n| 500 + 10 * n));
+        assert!(!grows(&mut |_| random.u64(500..5000)));
     }
 
     #[test]

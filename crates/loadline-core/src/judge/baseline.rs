@@ -1,81 +1,158 @@
-//! The target's latency at low load, which the relative latency rule compares with.
+//! The target's latency at low load, which the relative latency rule compares with: in all, and for each operation
+//! and step.
 
-use std::time::Duration;
-
-use statrs::distribution::{DiscreteCDF, Hypergeometric};
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
+    chance::is_clearly_commoner,
     histogram::Histogram,
-    record::{Phase, PhaseKind},
-    tally::{Tally, Timing},
+    record::PhaseKind,
+    stage::Judged,
+    tally::{self, OperationTally, Subject, Tally, Timing},
     units::Percentile,
 };
 
 /// Below this many samples the baseline's tail is poorly known, and more are welcome.
-const WELL_SAMPLED: u64 = 400;
-const SIGNIFICANCE: f64 = 0.01;
+pub(super) const WELL_SAMPLED: u64 = 400;
+
+/// Latency is narrow if its p98 is within this multiple of its median, and this much more.
+const NARROW: (f64, Duration) = (1.3, Duration::from_millis(20));
+
+/// How widely latency varies. Up to 1, a few samples tell all about it.
+pub fn spread(latency: &Histogram) -> f64 {
+    let at = |percentile| latency.percentile(percentile).unwrap_or_default();
+    at(Percentile::P98).div_duration_f64(at(Percentile::P50).mul_f64(NARROW.0) + NARROW.1)
+}
+
+/// The p95 of each hundred samples in a row.
+#[derive(Debug, Default)]
+pub(super) struct Segments {
+    p95s: Vec<Duration>,
+    open: Histogram,
+}
+
+impl Segments {
+    pub fn add(&mut self, latency: &Histogram) {
+        self.open.merge(latency);
+        if self.open.count() >= 100 {
+            self.p95s.extend(std::mem::take(&mut self.open).percentile(Percentile::P95));
+            self.p95s.sort();
+        }
+    }
+
+    /// Their median. One slow request can hold up many others, and so raise the p95 of a whole short stage.
+    pub fn typical_p95(&self) -> Option<Duration> {
+        (self.p95s.len() >= 3).then(|| self.p95s[(self.p95s.len() - 1) / 2])
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Baseline {
-    tally: Tally,
+    total: LowLoad,
+    subjects: BTreeMap<Subject, LowLoad>,
+    wire: Histogram,
+}
+
+/// One series of latencies at low load. It is never empty.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct LowLoad {
+    latency: Histogram,
     /// The latencies of every stable stage whose median was still flat. They show how often this target is
     /// slow with no queue to blame, and leave the baseline's percentiles where they are.
     unloaded: Histogram,
+    /// A bound on its p95, from [`Segments`].
+    typical_p95: Option<Duration>,
 }
 
 impl Baseline {
     /// `None` when nothing was timed.
-    pub(super) fn new(tally: Tally) -> Option<Self> {
-        (!tally.latency.is_empty()).then(|| Self { unloaded: tally.latency.clone(), tally })
+    pub(super) fn new(operations: &[OperationTally]) -> Option<Self> {
+        let mut total = tally::total(operations);
+        let wire = total.timings.remove(&Timing::Wire).unwrap_or_default();
+        let mut baseline = Self { total: LowLoad::new(&total)?, subjects: BTreeMap::new(), wire };
+        baseline.widen_subjects(operations);
+        Some(baseline)
     }
 
     /// The first stable stage of a search's climb is its baseline, and the next ones may widen it.
-    pub fn learn(baseline: &mut Option<Self>, phase: &Phase) {
+    pub fn learn(baseline: &mut Option<Self>, Judged { phase, typical_p95, .. }: &Judged) {
         match baseline {
-            _ if !phase.stable => {}
-            Some(baseline) => baseline.widen(&phase.total()),
-            None if phase.kind == PhaseKind::Stage => *baseline = Self::new(phase.total()),
-            None => {}
-        }
-    }
-
-    fn widen(&mut self, stable: &Tally) {
-        let flat = self.at(Percentile::P50).mul_f64(1.2) + Duration::from_micros(500);
-        let is_flat = stable.latency.percentile(Percentile::P50).is_some_and(|median| median <= flat);
-        if is_flat {
-            self.unloaded.merge(&stable.latency);
-            if self.tally.latency.count() < WELL_SAMPLED {
-                self.tally.merge(stable);
+            _ if !phase.stable || phase.kind != PhaseKind::Stage => {}
+            Some(baseline) => {
+                let total = phase.total();
+                if baseline.total.widen(&total) {
+                    baseline.wire.merge(total.timings.get(&Timing::Wire).unwrap_or(&Histogram::default()));
+                }
+                baseline.widen_subjects(&phase.operations);
+            }
+            None => {
+                *baseline = Self::new(&phase.operations);
+                baseline.iter_mut().for_each(|baseline| baseline.total.typical_p95 = *typical_p95);
             }
         }
     }
 
+    fn widen_subjects(&mut self, operations: &[OperationTally]) {
+        for (subject, OperationTally { tally, .. }) in tally::subjects(operations) {
+            match self.subjects.get_mut(&subject) {
+                Some(known) => drop(known.widen(tally)),
+                None => self.subjects.extend(LowLoad::new(tally).map(|first| (subject, first))),
+            }
+        }
+    }
+
+    /// With no subject, that of all operations together.
+    pub(super) fn of(&self, subject: Option<&Subject>) -> Option<&LowLoad> {
+        subject.map_or(Some(&self.total), |subject| self.subjects.get(subject))
+    }
+
     pub fn p95(&self) -> Duration {
-        self.at(Percentile::P95)
+        self.total.at(Percentile::P95)
     }
 
     pub(super) fn mean(&self) -> Duration {
-        self.tally.latency.mean().unwrap_or_default()
+        self.total.mean()
     }
 
     pub(super) fn mean_wire_time(&self) -> Option<Duration> {
-        self.tally.timings.get(&Timing::Wire)?.mean()
+        self.wire.mean()
+    }
+}
+
+impl LowLoad {
+    fn new(Tally { latency, .. }: &Tally) -> Option<Self> {
+        (!latency.is_empty()).then(|| Self { latency: latency.clone(), unloaded: latency.clone(), typical_p95: None })
     }
 
-    fn at(&self, percentile: Percentile) -> Duration {
-        self.tally.latency.percentile(percentile).unwrap_or_default()
+    /// Returns whether the baseline's own percentiles took the samples in.
+    fn widen(&mut self, Tally { latency, .. }: &Tally) -> bool {
+        let flat = self.at(Percentile::P50).mul_f64(1.2) + Duration::from_micros(500);
+        let is_flat = latency.percentile(Percentile::P50).is_some_and(|median| median <= flat);
+        let is_wanted = is_flat && self.latency.count() < WELL_SAMPLED;
+        if is_flat {
+            self.unloaded.merge(latency);
+        }
+        if is_wanted {
+            self.latency.merge(latency);
+        }
+        is_wanted
     }
 
-    /// Whether `latency` has clearly more samples above `limit` than low load has (Fisher's exact test).
+    pub fn at(&self, percentile: Percentile) -> Duration {
+        let found = self.latency.percentile(percentile).unwrap_or_default();
+        self.typical_p95.filter(|_| percentile == Percentile::P95).map_or(found, |typical| typical.min(found))
+    }
+
+    pub fn mean(&self) -> Duration {
+        self.latency.mean().unwrap_or_default()
+    }
+
+    /// Whether `latency` has clearly more samples above `limit` than low load has.
     ///
     /// A target whose slowest 5% take far longer than the rest has a p95 that jumps between the two groups
     /// at any load. Without this test, that jump would be reported as its capacity.
-    pub(super) fn has_lighter_tail_than(&self, latency: &Histogram, limit: Duration) -> bool {
-        let (own, other) = (self.unloaded.count(), latency.count());
-        // Half as many again, since with enough samples any difference is significant.
-        let own_slow = (self.unloaded.count_above(limit) * 3).div_ceil(2).min(own);
-        let other_slow = latency.count_above(limit);
-        Hypergeometric::new(own + other, own_slow + other_slow, own)
-            .is_ok_and(|by_chance| by_chance.cdf(own_slow) < SIGNIFICANCE)
+    pub fn has_lighter_tail_than(&self, latency: &Histogram, limit: Duration, significance: f64) -> bool {
+        let slow = |histogram: &Histogram| (histogram.count_above(limit), histogram.count());
+        is_clearly_commoner(slow(latency), slow(&self.unloaded), 1.5, significance)
     }
 }

@@ -29,10 +29,21 @@ pub(super) fn generator_limit(
     if are_only(breaches, &[Signal::Latency, Signal::Slo]) && passes_but_for_lateness(rules, baseline, evidence) {
         return Some(GeneratorLimit::Lateness);
     }
+    if !breaches.is_empty() && held_back_by_itself(total) {
+        return Some(GeneratorLimit::Lateness);
+    }
     let queued = Ratio::of(evidence.count(Counter::CapWaits), evidence.requests.outcomes()) > Some(Ratio::percent(5.0));
     let only_waiting = evidence.unexpected_failures() == evidence.count(Counter::Timeouts)
         && are_only(breaches, &[Signal::Latency, Signal::Slo, Signal::Backlog, Signal::Errors]);
     (queued && only_waiting && wire_is_flat(baseline, evidence)).then_some(GeneratorLimit::Cap)
+}
+
+/// A generator that is slow to read replies fills a stage's cap as a slow target would. It is then about as late to
+/// begin its slots as the target seems to be in answering them.
+fn held_back_by_itself(total: &Tally) -> bool {
+    let held_back = Ratio::of(total.count(Counter::HeldBack), total.requests.outcomes()) > Some(Ratio::percent(5.0));
+    let median = |timing| total.timing_at(timing, Percentile::P50);
+    held_back && median(Timing::Lateness).zip(median(Timing::Wire)).is_some_and(|(late, wire)| 4 * late > wire)
 }
 
 /// The commonest cause of misses, when there are too many.
@@ -59,7 +70,7 @@ pub(super) fn latency_limits(
 ) -> impl Iterator<Item = (Percentile, Duration)> {
     let relative =
         rules.relative_latency.zip(baseline).map(|(rule, baseline)| (Percentile::P95, rule.limit(baseline.p95())));
-    rules.latency.iter().map(|objective| (objective.percentile, objective.limit)).chain(relative)
+    rules.latency_objectives().map(|objective| (objective.statistic, objective.limit)).chain(relative)
 }
 
 /// Each limit on latency that `tally` breaks: its percentile, the limit, and the latency found.

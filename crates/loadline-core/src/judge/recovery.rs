@@ -2,11 +2,11 @@
 
 use std::{mem, time::Duration};
 
-use super::{Baseline, traffic_breaches};
+use super::{Baseline, traffic::traffic_breaches};
 use crate::{
     record::Recovery,
     rules::Rules,
-    tally::{self, OperationTally, Tally, Tick, merge_operations},
+    tally::{self, OperationTally, Tick, merge_operations},
     units::Rate,
 };
 
@@ -19,9 +19,9 @@ const HOLD: Duration = Duration::from_secs(3);
 pub(super) struct RecoveryClock {
     /// The time counts from here.
     upset: Duration,
-    echo: Duration,
+    ramp: Duration,
     /// What ended before the upset. It stands in for a baseline when the run has none.
-    before: Tally,
+    before: Vec<OperationTally>,
     own_baseline: Option<Baseline>,
     pool: Vec<OperationTally>,
     pooled_since: Duration,
@@ -30,20 +30,21 @@ pub(super) struct RecoveryClock {
 }
 
 impl RecoveryClock {
-    pub fn new(upset: Duration, echo: Duration) -> Self {
-        Self { upset, echo, ..Self::default() }
+    pub fn new(upset: Duration, ramp: Duration) -> Self {
+        Self { upset, ramp, ..Self::default() }
     }
 
     pub fn tick(&mut self, tick: &Tick, rate: Rate, rules: &Rules, baseline: Option<&Baseline>) {
         if baseline.is_none() && tick.elapsed <= self.upset {
-            self.before.merge(&tally::total(&tick.operations));
+            merge_operations(&mut self.before, &tick.operations);
         } else if baseline.is_none() && self.own_baseline.is_none() {
-            self.own_baseline = Baseline::new(self.before.clone());
+            self.own_baseline = Baseline::new(&self.before);
         }
         let baseline = baseline.or(self.own_baseline.as_ref());
         merge_operations(&mut self.pool, &tick.operations);
         // Requests that hang end nothing, so they show only as a backlog.
-        let usual = rules.latency.iter().map(|slo| slo.limit).chain(baseline.map(|baseline| 2 * baseline.p95())).max();
+        let usual =
+            rules.latency_objectives().map(|slo| slo.limit).chain(baseline.map(|baseline| 2 * baseline.p95())).max();
         let is_behind = usual.is_some_and(|usual| tick.standing as f64 > 2.0 * rate.get() * usual.as_secs_f64() + 5.0);
         let is_full =
             tick.elapsed - self.pooled_since >= POOL.0 && tally::total(&self.pool).requests.outcomes() >= POOL.1;
@@ -56,7 +57,7 @@ impl RecoveryClock {
     }
 
     pub fn has_recovered(&self) -> bool {
-        self.pooled_since >= self.last_bad.unwrap_or_default().max(self.upset + self.echo) + HOLD
+        self.pooled_since >= self.last_bad.unwrap_or_default().max(self.upset + self.ramp) + HOLD
     }
 
     pub fn finish(&self, window: Duration) -> Recovery {

@@ -1,29 +1,31 @@
 //! Follows one stage tick by tick: says when to leave it, and gives its verdict.
 
+mod sequential;
+
 use std::{collections::BTreeMap, mem, time::Duration};
 
 use jiff::Timestamp;
 
+use self::sequential::Sequential;
 use super::{
     Baseline,
     backlog::Backlog,
     blame::{excess_miss, generator_limit, latency_limits, reason},
-    breaches::{
-        complete, cpu_bound_rate, errors_may_be_chance, metric_breach, traffic_breaches, untested_objectives,
-        usage_breaches,
-    },
+    breaches::{complete, cpu_over_rule, metric_breach, usage_breaches},
     parts::{Part, culprits, uneven_limit},
     recovery::RecoveryClock,
-    saturation::Saturation,
+    traffic::{limiting_operation, traffic_breaches, untested_objectives},
 };
 use crate::{
+    chance,
     record::{Latency, Phase, PhaseKind, Recovery},
     resources::{Incident, IncidentKind, Observation, StageUsage, UsageSum},
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     schedule::slot_count,
-    stage::{Judged, Judging, Stage},
+    stage::{Judged, Judging, Leaving, Stage, Until},
     tally::{self, Counter, Miss, OperationTally, Tally, Tick, merge_operations},
     units::{Percentile, Rate, Ratio, show_count, show_millis},
+    work::{Point, WorkLog},
 };
 
 /// Intervals are pooled until they hold this many outcomes.
@@ -49,7 +51,8 @@ pub struct Watch {
     components: BTreeMap<String, UsageSum>,
     metrics: BTreeMap<String, (f64, u32)>,
     backlog: Backlog,
-    saturation: Saturation,
+    work: WorkLog,
+    sequential: Sequential,
     recovery: Option<RecoveryClock>,
     window: Duration,
     elapsed: Duration,
@@ -60,7 +63,7 @@ impl Watch {
     pub fn new(stage: &Stage, rules: &Rules, baseline: Option<&Baseline>) -> Self {
         Self {
             stage: stage.clone(),
-            rules: rules.clone(),
+            rules: if stage.kind == PhaseKind::Proof { rules.for_random_arrivals() } else { rules.clone() },
             baseline: baseline.cloned(),
             operations: Vec::new(),
             total: Tally::default(),
@@ -72,8 +75,9 @@ impl Watch {
             components: BTreeMap::new(),
             metrics: BTreeMap::new(),
             backlog: Backlog::default(),
-            saturation: Saturation::default(),
-            recovery: stage.upset.map(|upset| RecoveryClock::new(upset, stage.echo)),
+            work: WorkLog::default(),
+            sequential: Sequential::default(),
+            recovery: stage.upset.map(|upset| RecoveryClock::new(upset, stage.ramp)),
             window: stage.duration,
             elapsed: Duration::ZERO,
             in_flight: 0,
@@ -112,27 +116,48 @@ impl Watch {
         let total = tally::total(&tick.operations);
         self.total.merge(&total);
         merge_operations(&mut self.operations, &tick.operations);
-        merge_operations(&mut self.pool, &tick.operations);
+        if self.judges_intervals() {
+            merge_operations(&mut self.pool, &tick.operations);
+        }
         // A tick is taken a moment after it is due, so it is placed by its middle.
         let scheduling = (self.elapsed + tick.elapsed) / 2 < self.window;
         (self.elapsed, self.in_flight) = (tick.elapsed, tick.in_flight);
         let Some(rate) = self.stage.load.rate() else { return };
-        self.saturation.add(tick, &total, rate, self.healthy_latency(), scheduling);
+        // Only a search reads it, and a soak's would grow without bound.
+        if matches!(self.stage.judging, Judging::Intervals | Judging::Sequential { .. }) {
+            let (at, is_queueing) = (tick.elapsed.as_secs_f64(), scheduling && self.is_queueing(tick, rate));
+            self.work.push(Point { at, answered: tick.answered, failed: total.unexpected_failures(), is_queueing });
+        }
         if scheduling {
             self.backlog.add(tick, &total);
             if let Some(recovery) = &mut self.recovery {
                 recovery.tick(tick, rate, &self.rules, self.baseline.as_ref());
             }
-            if self.stage.judging != Judging::Totals && self.breaches.is_empty() {
-                self.breaches.extend(self.plain_overload(rate));
+            if self.judges_intervals() && self.breaches.is_empty() {
+                self.breaches.extend(self.too_many_errors(rate).or_else(|| self.too_far_behind(rate)));
             }
         }
+        if let Judging::Sequential { least, until } = self.stage.judging {
+            self.decide(tick, &total, rate, least, until);
+        }
+    }
+
+    fn judges_intervals(&self) -> bool {
+        matches!(self.stage.judging, Judging::Intervals | Judging::Endurance)
+    }
+
+    fn is_queueing(&self, tick: &Tick, rate: Rate) -> bool {
+        let usual = rate.get() * self.healthy_latency().as_secs_f64();
+        self.stage.cap.map_or(tick.standing as f64 > 1.5 * usual + 2.0, |cap| tick.standing >= cap)
     }
 
     pub fn end_interval(&mut self, observation: &Observation) {
         for (name, usage) in &observation.components {
-            self.components.entry(name.clone()).or_default().add(usage);
-            self.judge_reading(name, usage_breaches(&self.rules, name, &StageUsage::from(usage)));
+            let sum = self.components.entry(name.clone()).or_default();
+            sum.add(usage);
+            let is_sequential = matches!(self.stage.judging, Judging::Sequential { .. });
+            let usage = if is_sequential { sum.stage_usage() } else { usage.into() };
+            self.judge_reading(name, usage_breaches(&self.rules, name, &usage));
         }
         for (name, &value) in &observation.metrics {
             let (sum, count) = self.metrics.entry(name.clone()).or_default();
@@ -141,19 +166,20 @@ impl Watch {
             self.judge_reading(name, rules.filter_map(|rule| metric_breach(rule, value)).collect());
         }
         self.incidents(&observation.incidents);
+        self.sequential.warming.observe(observation);
         self.judge_pool();
     }
 
     pub fn incidents(&mut self, incidents: &[Incident]) {
         let deaths =
             incidents.iter().filter(|incident| matches!(incident.kind, IncidentKind::Restart | IncidentKind::OomKill));
-        self.breaches.extend(deaths.map(|incident| Breach { signal: Signal::Restart, detail: incident.to_string() }));
+        self.breaches.extend(deaths.map(|incident| Breach::new(Signal::Restart, incident.to_string())));
     }
 
-    /// Whether the stage has failed, or been spoiled, so that more load would only do harm.
-    pub fn should_leave(&self) -> bool {
+    /// How to leave the stage now, if more load would show nothing new or only do harm.
+    pub fn leaving(&self) -> Option<Leaving> {
         if let Some(recovery) = self.recovery.as_ref().filter(|_| self.stage.burst.is_some()) {
-            return recovery.has_recovered() || !self.breaches.is_empty();
+            return (recovery.has_recovered() || !self.breaches.is_empty()).then_some(Leaving::Drain);
         }
         let spoiled = |rate| self.total.requests.missed as f64 > MISS_LIMIT.get() * self.planned(rate);
         let lost = |sessions| {
@@ -161,8 +187,15 @@ impl Watch {
             over(self.total.unexpected_failures(), self.rules.errors) || over(self.total.requests.missed, MISS_LIMIT)
         };
         let load = self.stage.load;
-        self.stage.judging != Judging::Totals
-            && (!self.breaches.is_empty() || load.rate().is_some_and(spoiled) || load.sessions().is_some_and(lost))
+        let is_spoiled = load.rate().is_some_and(spoiled) || load.sessions().is_some_and(lost);
+        match self.stage.judging {
+            Judging::Totals => None,
+            Judging::Sequential { .. } if is_spoiled => Some(Leaving::Withdraw),
+            Judging::Sequential { until, .. } => self.leaving_when_decided(until),
+            Judging::Intervals | Judging::Endurance => {
+                (is_spoiled || !self.breaches.is_empty()).then_some(Leaving::Drain)
+            }
+        }
     }
 
     fn judge_reading(&mut self, subject: &str, breaches: Vec<Breach>) {
@@ -183,11 +216,13 @@ impl Watch {
         }
         let mut pooled = tally::total(&self.pool);
         // Only the slowest requests end after the window, so those intervals would be biased.
-        if self.stage.judging == Judging::Totals || pooled.requests.outcomes() < POOL || self.elapsed > self.window {
+        if !self.judges_intervals() || pooled.requests.outcomes() < POOL || self.elapsed > self.window {
             return;
         }
         let mut breaches = traffic_breaches(&self.rules, self.baseline.as_ref(), &mem::take(&mut self.pool));
-        if errors_may_be_chance(&pooled, self.rules.errors) {
+        // A target with a steady trickle of errors has two bad intervals in a row sooner or later, at any rate.
+        let (errors, limit) = ((pooled.unexpected_failures(), pooled.requests.outcomes()), self.rules.errors);
+        if pooled.error_rate() > Some(limit) && chance::of_at_least(errors, limit.get()) > 0.05 {
             breaches.retain(|breach| breach.signal != Signal::Errors);
         }
         match self.bad_pool.take() {
@@ -200,7 +235,7 @@ impl Watch {
             }
         }
         if self.stage.judging == Judging::Endurance && self.baseline.is_none() && self.elapsed >= ENDURANCE_BASELINE {
-            self.baseline = Baseline::new(self.total.clone());
+            self.baseline = Baseline::new(&self.operations);
         }
     }
 
@@ -213,39 +248,66 @@ impl Watch {
         self.baseline.as_ref().map(Baseline::mean).or_else(|| self.total.latency.min()).unwrap_or_default()
     }
 
-    /// So much has gone wrong already that the stage's totals could not pass whatever followed.
-    fn plain_overload(&self, rate: Rate) -> Option<Breach> {
-        let planned = self.planned(rate);
-        // A target that refuses takes no harm, so the stage goes on until its throughput is known.
-        let (span, succeeded) = self.saturation.span();
-        let latency = self.healthy_latency();
-        let measured = span >= (3 * latency).max(Duration::from_millis(if succeeded >= 50 { 300 } else { 1000 }));
-        if measured && self.total.unexpected_failures() as f64 > (3.0 * self.rules.errors.get() * planned).max(4.0) {
-            let breaches = traffic_breaches(&self.rules, None, &self.operations);
-            return breaches.into_iter().find(|breach| breach.signal == Signal::Errors);
-        }
+    /// So many have failed already that the stage's totals could not pass whatever followed.
+    fn too_many_errors(&self, rate: Rate) -> Option<Breach> {
+        let allowed = (3.0 * self.rules.errors.get() * self.planned(rate)).max(4.0);
+        let is_plain = self.elapsed >= Duration::from_secs(1) && self.total.unexpected_failures() as f64 > allowed;
+        let breaches = is_plain.then(|| traffic_breaches(&self.rules, None, &self.operations))?;
+        breaches.into_iter().find(|breach| breach.signal == Signal::Errors)
+    }
+
+    /// So many are overdue already that the stage's totals could not pass whatever followed.
+    fn too_far_behind(&self, rate: Rate) -> Option<Breach> {
+        let (planned, latency) = (self.planned(rate), self.healthy_latency());
         let mut limits = latency_limits(&self.rules, self.baseline.as_ref());
         let overdue = |limit: Duration| self.in_flight as f64 - rate.get() * limit.as_secs_f64();
         let doomed = limits.any(|(percentile, limit)| overdue(limit) > (planned * (2.0 * percentile.tail()).max(0.1)).max(10.0))
             // With no baseline yet, only a gross backlog behind the quickest reply is plain.
-            || self.baseline.is_none() && self.rules.latency.is_empty() && !latency.is_zero()
+            || self.baseline.is_none() && self.rules.latency_objectives().next().is_none() && !latency.is_zero()
                 && overdue(4 * latency) > (planned / 10.0).max(200.0);
-        (doomed && self.rules.backlog).then(|| Breach {
-            signal: Signal::Backlog,
-            detail: format!("the backlog kept growing: {} requests were in flight", show_count(self.in_flight)),
-        })
+        self.backlog_in_flight().filter(|_| doomed)
+    }
+
+    fn backlog_in_flight(&self) -> Option<Breach> {
+        let detail = || format!("the backlog kept growing: {} requests were in flight", show_count(self.in_flight));
+        self.rules.backlog.then(|| Breach::new(Signal::Backlog, detail()))
+    }
+
+    /// What latency is compared with. Random arrivals raise it at any load, so a proof has nothing.
+    fn latency_baseline(&self) -> Option<&Baseline> {
+        self.baseline.as_ref().filter(|_| self.stage.kind != PhaseKind::Proof)
+    }
+
+    /// How long a healthy target takes to fill with its usual number of requests.
+    fn filling_time(&self) -> Duration {
+        let typical = || self.total.latency.percentile(Percentile::P95).unwrap_or_default().min(self.window / 3);
+        self.stage.ramp + self.baseline.as_ref().map_or_else(typical, Baseline::p95)
+    }
+
+    fn growing_backlog(&self) -> Option<Breach> {
+        self.backlog.breach(self.stage.load.rate().filter(|_| self.rules.backlog)?, self.filling_time())
+    }
+
+    /// A short stage of a search may not reach a rare operation; one that a result rests on must.
+    fn untested(&self) -> Vec<Breach> {
+        let is_of_search = matches!(self.stage.judging, Judging::Intervals | Judging::Sequential { .. });
+        let must_test = !is_of_search || matches!(self.stage.kind, PhaseKind::Confirm | PhaseKind::Proof);
+        if must_test { untested_objectives(&self.rules, &self.operations) } else { Vec::new() }
+    }
+
+    fn stage_usages(&self) -> BTreeMap<String, StageUsage> {
+        self.components.iter().map(|(name, sum)| (name.clone(), sum.stage_usage())).collect()
     }
 
     fn total_breaches(&self, components: &BTreeMap<String, StageUsage>) -> Vec<Breach> {
-        let mut breaches = traffic_breaches(&self.rules, self.baseline.as_ref(), &self.operations);
-        // A short stage of a search may not reach a rare operation; the stage that is reported must.
-        if self.stage.judging != Judging::Intervals || self.stage.kind == PhaseKind::Confirm {
-            breaches.extend(untested_objectives(&self.rules, &self.operations));
-        }
-        if let Some(rate) = self.stage.load.rate().filter(|_| self.rules.backlog) {
-            let typical = self.total.latency.percentile(Percentile::P95).unwrap_or_default().min(self.window / 3);
-            breaches.extend(self.backlog.breach(rate, self.baseline.as_ref().map_or(typical, Baseline::p95)));
-        }
+        let mut breaches = traffic_breaches(&self.rules, self.latency_baseline(), &self.operations);
+        breaches.extend(self.untested().into_iter().chain(self.growing_backlog()));
+        breaches.extend(self.resource_breaches(components));
+        breaches
+    }
+
+    fn resource_breaches(&self, components: &BTreeMap<String, StageUsage>) -> Vec<Breach> {
+        let mut breaches = Vec::new();
         for (name, usage) in components {
             breaches.extend(usage_breaches(&self.rules, name, usage));
         }
@@ -259,16 +321,20 @@ impl Watch {
     fn unrecovered(&self, recovery: Recovery) -> Option<Breach> {
         let signal = if self.total.error_rate() > Some(self.rules.errors) { Signal::Errors } else { Signal::Latency };
         let detail = format!("the target had not recovered after {}", show_millis(recovery.watched_seconds * 1e3));
-        recovery.seconds.is_none().then_some(Breach { signal, detail })
+        recovery.seconds.is_none().then_some(Breach::new(signal, detail))
     }
 
     /// `parts` is empty unless the load came from generators other than the controller.
     pub fn finish(self, name: &str, started_at: Timestamp, parts: &[Part]) -> Judged {
-        let components = self.components.iter().map(|(name, sum)| (name.clone(), sum.stage_usage())).collect();
+        let components = self.stage_usages();
         let recovery = self.recovery.as_ref().map(|clock| clock.finish(self.window));
         // A burst is meant to break the rules. What counts is that the target keeps them again.
         let is_burst = self.stage.burst.is_some();
-        let mut breaches = if is_burst { Vec::new() } else { self.total_breaches(&components) };
+        let mut breaches = match self.stage.judging {
+            _ if is_burst => Vec::new(),
+            Judging::Sequential { until: Until::Recovered, .. } => self.still_unwell().into_iter().collect(),
+            _ => self.total_breaches(&components),
+        };
         breaches.extend(recovery.and_then(|recovery| self.unrecovered(recovery)));
         let evidence = self.evidence.as_ref().filter(|_| breaches.is_empty()).unwrap_or(&self.total);
         complete(&mut breaches, &self.breaches, &components);
@@ -282,7 +348,9 @@ impl Watch {
             _ if is_burst => missed.filter(|miss| *miss == Miss::Late).map(GeneratorLimit::Missed),
             Judging::Totals | Judging::Endurance => missed.map(GeneratorLimit::Missed),
             // Held sessions use up descriptors by their number, however well the target is.
-            Judging::Intervals => self.stage.load.sessions().and(missed).map(GeneratorLimit::Missed),
+            Judging::Intervals | Judging::Sequential { .. } => {
+                self.stage.load.sessions().and(missed).map(GeneratorLimit::Missed)
+            }
         }
         .or_else(|| uneven_limit(&self.rules, baseline, evidence, &breaches, parts).filter(|_| !is_burst))
         .or_else(|| {
@@ -290,7 +358,6 @@ impl Watch {
         });
 
         let window = self.window.max(Duration::from_millis(1));
-        let saturated_rate = self.stage.load.rate().and_then(|rate| self.saturation.rate(rate, self.healthy_latency()));
         let mut phase = Phase {
             name: name.to_owned(),
             kind: self.stage.kind,
@@ -302,6 +369,8 @@ impl Watch {
             achieved_rate: self.achieved_rate(window),
             stable: breaches.is_empty() && generator_limit.is_none(),
             reason: None,
+            limiting_operation: limiting_operation(baseline, &self.operations, &breaches),
+            cap: self.stage.cap,
             breaches,
             generator_limit,
             culprits: culprits(generator_limit, parts),
@@ -312,8 +381,11 @@ impl Watch {
             operations: self.operations,
         };
         phase.reason = reason(&phase);
-        let cpu_bound_rate = cpu_bound_rate(&self.rules, &phase, saturated_rate);
-        Judged { phase, saturated_rate, cpu_bound_rate, drain: self.elapsed.saturating_sub(window) }
+        let cpu_over_rule = cpu_over_rule(&self.rules, &phase.components);
+        let is_undecided =
+            matches!(self.stage.judging, Judging::Sequential { .. }) && !self.sequential.has_decided(phase.stable);
+        let typical_p95 = self.sequential.segments.typical_p95();
+        Judged { phase, work: self.work, typical_p95, is_undecided, cpu_over_rule, elapsed: self.elapsed.max(window) }
     }
 
     /// The count is rounded up, so a window shorter than its slots take at the rate is stretched to fit them:
@@ -330,7 +402,11 @@ impl Watch {
             .map_or(0.0, |rate| self.total.requests.scheduled as f64 / rate.get());
         // A closed loop has no schedule to compare with: it did what it did in the time that it took.
         let window = if self.stage.load.rate().is_none() { window.max(self.elapsed) } else { window };
-        let rate = self.total.requests.succeeded as f64 / window.as_secs_f64().max(slots);
+        // The flows that end in a stage that overlaps others are not those that it began, so only their share counts.
+        let overlaps = matches!(self.stage.judging, Judging::Sequential { .. }) && !self.stage.ramp.is_zero();
+        let seconds =
+            if overlaps && slots > 0.0 && self.breaches.is_empty() { slots } else { window.as_secs_f64().max(slots) };
+        let rate = self.total.requests.succeeded as f64 / seconds;
         (rate * 1e6).round() / 1e6
     }
 }

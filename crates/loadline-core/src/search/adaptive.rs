@@ -1,131 +1,258 @@
-//! The default stage policy: climb fast, jump to the throughput seen under overload, narrow, confirm.
+//! The default policy: climb until the target is overloaded, hold the rate that it then sustained, see that no higher
+//! one lasts, and prove the safe capacity under random arrivals.
 
 use std::time::Duration;
 
 use super::{
-    SECOND, Settings, Trial,
-    bracket::{Bracket, Edge, Pass},
-    rounded, time_for,
+    Finding, SECOND, SPOILED_TRIES, Search, Step,
+    evidence::{Outcome, Trial},
+    stages::{Purpose, lengthened, shortened, until_refused},
 };
 use crate::{
-    record::PhaseKind,
-    units::{Rate, Ratio},
+    record::{LimitRange, PhaseKind},
+    rules::SAFETY_FACTOR,
+    stage::Stage,
+    units::{Rate, show_number},
 };
 
-/// The bracket is narrowed until its edges are this close.
-const PRECISION: f64 = 1.02;
-/// After a confirmation has failed, every further stage is a long one, so a wider bracket will do.
-const COARSE_PRECISION: f64 = 1.05;
-/// The generator's own limit is no result, and is not worth narrowing far.
-const GENERATOR_PRECISION: f64 = 1.15;
-/// Allows for the rounding of rates.
-const SLACK: f64 = 1.001;
+/// The share of the estimated limit that is held.
+const AIM: f64 = 0.98;
+/// The search is done when the limit is known to within this factor.
+const PRECISION: f64 = 1.05;
+/// The same where noise, or the generator's own limit, makes more precision worthless.
+const COARSE_PRECISION: f64 = 1.15;
+/// The first step down from an estimate that failed. Each further one is twice as large.
+const STEP_DOWN: f64 = 0.04;
+/// A rate that held is tested against one at least this many times as high.
+const STEP_UP: f64 = 1.1;
+/// A step of the climb adds at most this many requests at once, or this share of those that there are.
+const QUEUE_STEP: (f64, f64) = (8.0, 0.4);
+/// A spread of latency, as of a heavy tail.
+const VERY_VARIED: f64 = 2.5;
+/// With no overload, nothing has used up an allowance, so the highest rate is held for this many holds' time.
+const UNOPPOSED_HOLDS: u32 = 6;
 
-/// `None` when the best rate is confirmed and the edge above it is believed.
-pub(super) fn next(bracket: &Bracket, best: Pass, settings: &Settings, pace: Duration) -> Option<Trial> {
-    // Fewer than a hundred outcomes cannot show that errors are under 1%.
-    let saw_errors = bracket.edge().is_some_and(|edge| edge.error_rate > Some(Ratio::percent(0.0)));
-    let outcomes = settings.cycle.max(if saw_errors { 100 } else { 20 });
-    let confirm_time = |rate| {
-        (15 * SECOND).max(20 * pace.max(best.p95)).max(4 * settings.observer_period).max(time_for(outcomes, rate))
-    };
-    let trial = |kind, rate| {
-        let short = time_for(20, rate).max(settings.observer_period * 2);
-        let duration = match kind {
-            PhaseKind::Stage => short.max(SECOND).max(6 * pace),
-            // Long enough for an overload of 1 or 2% to show as a growing backlog.
-            PhaseKind::Refine => short.max((40 * pace).clamp(2 * SECOND, 3 * SECOND)).max(12 * pace),
-            _ => confirm_time(rate),
+impl Search {
+    pub(super) fn adaptive_step(&self) -> Step {
+        let stable = self.evidence.stable();
+        // A hold that passed, and was not believed, would be no more so the next time.
+        let has_passed = |rate| {
+            self.evidence.tries_at(rate).any(|it| it.kind == PhaseKind::Confirm && it.outcome == Outcome::Passed)
         };
-        let duration = if bracket.is_noisy { duration.max((3 * duration).min(confirm_time(rate))) } else { duration };
-        Some(Trial { kind, rate, duration, skips_recovery: false })
-    };
-    let confirm_best = || if best.confirmed { None } else { trial(PhaseKind::Confirm, best.rate) };
+        let wanted =
+            self.wanted_stage(stable).filter(|stage| stable.is_none() || !stage.load.level().is_some_and(has_passed));
+        let Some(wanted) = wanted else { return self.prove(stable, false) };
+        let rate = stable.map(|stable| stable.rate).or(wanted.load.level()).unwrap_or(self.stages.start());
+        let available = self.time_left().saturating_sub(self.reserve(rate));
+        // With nothing believed yet, the last of the time goes to a rate that is likely to hold.
+        let is_last_chance = stable.is_none() && available < 2 * self.stages.least_hold(rate);
+        let likely = self.evidence.best_sustainable().filter(|_| is_last_chance);
+        let stage = match likely.filter(|likely| {
+            wanted.kind != PhaseKind::Confirm
+                || self.evidence.estimate().is_none() && Some(likely.rate) < wanted.load.level()
+        }) {
+            Some(likely) => self.hold(likely.rate),
+            None => wanted,
+        };
+        shortened(stage, available).map_or_else(|| self.prove(stable, true), Step::Run)
+    }
 
-    let Some(edge) = bracket.edge() else {
-        let ceiling = settings.ceiling.unwrap_or(Rate::MAX);
-        // Overshooting a fast target fourfold would bury it in connections.
-        let higher = best.rate.times(if best.rate.get() < 500.0 { 4.0 } else { 2.0 });
-        return if best.rate < ceiling {
-            trial(PhaseKind::Stage, rounded(higher).min(ceiling))
+    /// The time that is kept for the proof, and for the recovery that a failure before it may need.
+    fn reserve(&self, rate: Rate) -> Duration {
+        let proof = self.stages.least_hold(rate.times(SAFETY_FACTOR)) + 2 * self.stages.settings.pauses + SECOND;
+        let spare =
+            if self.evidence.stable().is_some() { proof + self.evidence.longest_recovery() } else { Duration::ZERO };
+        if self.stages.settings.idle { Duration::ZERO } else { proof + spare }
+    }
+
+    /// `None` when the limit is known well enough.
+    fn wanted_stage(&self, stable: Option<&Trial>) -> Option<Stage> {
+        let Some(edge) = self.evidence.edge(stable) else { return self.climb(stable) };
+        let Some(stable) = stable else {
+            let again = (edge.kind == PhaseKind::Stage && self.evidence.deserves_another_try(edge))
+                .then(|| self.stages.stage(Purpose::Climb, edge.rate));
+            return again.or_else(|| Some(self.hold(self.first_hold(edge)?)));
+        };
+
+        let failures_since = self.evidence.failures(Some(stable)).filter(|it| it.position > stable.position).count();
+        let is_at_estimate = self
+            .evidence
+            .estimate()
+            .is_some_and(|estimate| (1.0 / PRECISION..=PRECISION).contains(&(estimate / stable.rate.get())));
+        if is_at_estimate
+            && edge.outcome == Outcome::Failed
+            && failures_since < if edge.crowding.is_some() { 2 } else { 1 }
+        {
+            // The target may have been cold, hurt or crowded when that was measured, so it must give out once more.
+            return self.hold_above(stable);
+        } else if is_at_estimate && self.evidence.is_corroborated(stable, PRECISION) {
+            return None;
+        }
+        if let Some(aim) = self.untried_aim().filter(|aim| *aim > stable.rate) {
+            return Some(self.hold(aim));
+        }
+        let is_noisy = edge.outcome == Outcome::Spoiled || !(stable.is_decided && edge.is_decided);
+        let middle = self
+            .stages
+            .rounded(Rate::clamped((stable.rate.get() * edge.rate.get()).sqrt()))
+            .max(self.above(stable.rate));
+        if edge.rate > stable.rate.times(if is_noisy { COARSE_PRECISION } else { PRECISION }) && middle < edge.rate {
+            // Just above what the target sustained, outlasting its allowance could take for ever.
+            let time = self.time_left().saturating_sub(self.reserve(middle)) / 2;
+            let rate =
+                if self.evidence.time_to_outlast(middle) > time { self.evidence.rate_to_outlast(time) } else { middle };
+            return (rate < edge.rate).then(|| self.hold(rate));
+        }
+        // One failure may have been a bad moment.
+        let tries = self
+            .evidence
+            .tries_at(edge.rate)
+            .filter(|it| it.outcome != Outcome::Passed || it.kind == PhaseKind::Confirm);
+        let needed = match edge {
+            Trial { outcome: Outcome::Spoiled, .. } | Trial { crowding: Some(_), .. } => SPOILED_TRIES,
+            _ if edge.position > stable.position && edge.kind == PhaseKind::Confirm => 1,
+            _ => 2,
+        };
+        (tries.count() < needed).then(|| self.hold(edge.rate))
+    }
+
+    /// The next quick look above the highest rate that has passed since `stable`.
+    fn climb(&self, stable: Option<&Trial>) -> Option<Stage> {
+        let is_of_this_climb =
+            |it: &&Trial| it.outcome == Outcome::Passed && stable.is_none_or(|stable| it.position >= stable.position);
+        let steps: Vec<_> = self.evidence.trials().filter(is_of_this_climb).collect();
+        let top = *steps.last()?;
+        if top.rate >= self.stages.ceiling() {
+            let longest = self.time_left().saturating_sub(self.reserve(top.rate)) / 2;
+            let hold = (UNOPPOSED_HOLDS * self.stages.least_hold(top.rate)).min(longest);
+            let is_held = steps.iter().any(|it| it.rate == top.rate && it.kind == PhaseKind::Confirm);
+            return (!is_held).then(|| lengthened(self.hold(top.rate), hold));
+        }
+        // Long flows make each step costly, and the cap makes a large one harmless.
+        let widest: f64 = if self.stages.settings.pauses > 2 * SECOND { 4.0 } else { 2.0 };
+        // Half as much again as the CPU can do is overload enough.
+        let by_cpu = top.utilization.map_or(widest, |used| (1.5 / used).max(1.5));
+        // What the step adds to the requests at the target may all turn out to be a queue.
+        let by_queue = if widest > 2.0 || self.stages.settings.idle {
+            widest
         } else {
-            confirm_best()
+            1.0 + (QUEUE_STEP.0 / self.stages.at_once(top.rate)).max(QUEUE_STEP.1)
         };
-    };
-    let gap = edge.rate.get() / best.rate.get();
-    let precision = match edge {
-        Edge { is_generators: true, .. } => GENERATOR_PRECISION,
-        Edge { failed_confirmation: true, .. } => COARSE_PRECISION,
-        // Rates less than two requests a stage apart cannot be told apart.
-        _ => {
-            let slots = trial(PhaseKind::Refine, best.rate)?.duration.as_secs_f64() * best.rate.get();
-            (1.0 + 2.0 / slots).clamp(PRECISION, COARSE_PRECISION)
-        }
-    };
-
-    if edge.failed_confirmation {
-        if edge.is_generators && edge.tries < 3 {
-            return trial(PhaseKind::Confirm, edge.rate);
-        }
-        if !best.confirmed {
-            return trial(PhaseKind::Confirm, step_down(bracket, edge));
-        }
-        // A rate above what the target completed under a long overload could only pass on borrowed time.
-        let at_throughput = edge.saturated && bracket.guess() == Some(best.rate);
-        return trial(PhaseKind::Confirm, midpoint(best.rate, edge.rate))
-            .filter(|_| gap > precision * SLACK && !at_throughput);
+        let rate = top.rate.times(widest.min(by_cpu).min(by_queue)).max(self.above(top.rate));
+        Some(self.stages.stage(Purpose::Climb, rate.min(self.stages.ceiling())))
     }
-    // A narrow failure on the climb may be chance, and narrowing under it would waste many stages.
-    let may_be_chance = edge.tries == 1 && !edge.is_generators && !bracket.explains(edge) && gap > 1.5;
-    // One bad spell can cover two stages, so the last try must follow the narrowing.
-    let believed = edge.tries >= if edge.is_generators { 3 } else { 2 } && (edge.stage > best.stage || best.confirmed);
-    if may_be_chance || (gap <= precision * SLACK && !believed) {
-        // A pause or a few stray errors can fail a short stage at any rate. Unless an overload has shown the limit to
-        // be here, only a long stage is believed. The repeat of a true failure is left early anyway.
-        let short = trial(PhaseKind::Refine, edge.rate)?;
-        let is_plain = bracket.explains(edge) || edge.is_generators;
-        return Some(Trial {
-            duration: if is_plain { short.duration.mul_f64(1.5) } else { confirm_time(edge.rate) },
-            ..short
+
+    /// The next rate that can be told from this one.
+    fn above(&self, rate: Rate) -> Rate {
+        if self.stages.settings.idle { Rate::clamped(rate.get() + 1.0) } else { rate }
+    }
+
+    /// A clearly higher rate, and one that a hold of the usual length could show to last.
+    fn hold_above(&self, stable: &Trial) -> Option<Stage> {
+        let time = self.stages.stage(Purpose::Hold, stable.rate).duration - self.stages.settings.pauses;
+        let rate = stable.rate.times(STEP_UP).max(self.evidence.rate_to_outlast(time)).min(self.stages.ceiling());
+        (rate > stable.rate).then(|| self.hold(rate))
+    }
+
+    /// Just under the estimated limit, unless a long stage has already been run about there.
+    fn untried_aim(&self) -> Option<Rate> {
+        let aim = self.stages.rounded(Rate::clamped(AIM * self.evidence.estimate()?)).min(self.stages.ceiling());
+        let settles = |it: &Trial| match it.outcome {
+            Outcome::Passed => {
+                (it.rate.get() / aim.get() - 1.0).abs() < STEP_DOWN / 4.0 && self.evidence.stable().is_some()
+            }
+            Outcome::Failed | Outcome::Spoiled => it.rate < aim.times(1.0 + STEP_DOWN / 4.0),
+        };
+        (aim >= self.stages.floor() && !self.evidence.trials().any(|it| it.kind == PhaseKind::Confirm && settles(it)))
+            .then_some(aim)
+    }
+
+    /// The rate to hold while none is believed. `None` if even the lowest has failed.
+    fn first_hold(&self, edge: &Trial) -> Option<Rate> {
+        if edge.rate <= self.stages.floor() {
+            return None;
+        }
+        let failed_holds = self.evidence.failures(None).filter(|it| it.kind == PhaseKind::Confirm).count() as i32;
+        let lower = edge.rate.times((1.0 - STEP_DOWN * 2f64.powi(failed_holds - 1)).max(0.5));
+        let passed = self.evidence.best_below(edge.rate).map_or(edge.rate.times(0.5), |pass| pass.rate);
+        let rate = match self.evidence.sustained() {
+            _ if self.evidence.estimate().is_some() => self.untried_aim().unwrap_or(lower),
+            // Its allowance ran out. A rate above any that it can have will run it out again, and so time the window.
+            Some(_) => passed.min(Rate::clamped(2.0 * self.evidence.highest_mean_rate())),
+            None => passed,
+        };
+        Some(rate.max(self.stages.floor()))
+    }
+
+    fn hold(&self, rate: Rate) -> Stage {
+        let stage = self.stages.stage(Purpose::Hold, rate);
+        let needed = self.evidence.time_to_outlast(stage.load.level().unwrap_or(rate));
+        if needed.is_zero() {
+            // This rate needs nothing that a rest could save up.
+            return Stage { pause: stage.pause.max(self.evidence.time_to_forget()), ..stage };
+        }
+        let stage = if self.evidence.has_window() { until_refused(stage) } else { stage };
+        lengthened(stage, needed.saturating_add(self.stages.settings.pauses))
+    }
+
+    fn prove(&self, stable: Option<&Trial>, is_cut_short: bool) -> Step {
+        let Some(stable) = stable else {
+            let has_no_rate = Step::Done(Finding { stable: None, ..self.finding_so_far() });
+            return if is_cut_short { self.out_of_time("a rate had been shown to last") } else { has_no_rate };
+        };
+        let proofs: Vec<_> = self.evidence.proofs().filter(|proof| proof.position > stable.position).collect();
+        let rate = match proofs.last() {
+            _ if self.stages.settings.idle => return self.done(stable, None, is_cut_short),
+            None => Rate::clamped(SAFETY_FACTOR * stable.achieved),
+            Some(proof) if proof.outcome == Outcome::Passed => return self.done(stable, Some(proof), is_cut_short),
+            Some(proof) if proof.rate <= self.stages.floor() => {
+                return self.give_up("no rate kept the rules under random arrivals".to_owned());
+            }
+            Some(proof) if proof.outcome == Outcome::Spoiled && proofs.len() < SPOILED_TRIES => proof.rate,
+            Some(proof) => self.stages.rounded(proof.rate.times(self.retreat(proof)).max(self.stages.floor())),
+        };
+        self.within_budget(self.stages.stage(Purpose::Proof, rate))
+    }
+
+    /// The share of a failed proof's rate to try next. It is smaller the further the errors were over their limit.
+    fn retreat(&self, proof: &Trial) -> f64 {
+        let errors = proof.errors.0 as f64 / proof.errors.1.max(1) as f64;
+        (self.stages.settings.errors.get() / errors).cbrt().min(0.8).max(0.4)
+    }
+
+    fn done(&self, stable: &Trial, proof: Option<&Trial>, is_cut_short: bool) -> Step {
+        let mut finding =
+            Finding { proof: proof.map(|it| it.position), range: Some(self.range(stable)), ..self.finding_so_far() };
+        let borrowed = self.evidence.best_below(Rate::MAX).filter(|pass| pass.rate > stable.rate.times(2.0));
+        finding.notes.extend(borrowed.map(|pass| {
+            let rate = show_number(pass.rate.get());
+            format!("The target took {rate}/s for a moment, on a burst allowance or a buffer. That is not counted as capacity.")
+        }));
+        Step::Done(if is_cut_short { self.noting_budget(finding) } else { finding })
+    }
+
+    /// From the highest rate that clearly held to the lowest that clearly did not.
+    fn range(&self, stable: &Trial) -> LimitRange {
+        let edge = self.evidence.edge(Some(stable));
+        let is_in_doubt = self.evidence.trials().any(|it| {
+            let contradicts = it.outcome == Outcome::Failed && it.rate <= stable.rate;
+            it.kind == PhaseKind::Confirm && (contradicts || !it.is_decided)
         });
+        let estimate = self
+            .evidence
+            .estimate()
+            .filter(|it| *it >= stable.rate.get() / PRECISION && self.evidence.is_corroborated(stable, PRECISION));
+        // The more latency varies, the less a baseline and a hold of this length pin down where it breaks its rule.
+        let noise = match stable.spread {
+            ..=1.0 if !is_in_doubt => 1.0,
+            ..VERY_VARIED if estimate.is_some() => PRECISION,
+            ..VERY_VARIED => COARSE_PRECISION,
+            _ => COARSE_PRECISION * PRECISION,
+        };
+        let high = edge.map(|edge| {
+            let estimate = estimate.map_or(f64::INFINITY, |estimate| estimate.max(stable.rate.get()) / AIM);
+            edge.rate.get().min(estimate) * noise * edge.crowding.unwrap_or(1.0)
+        });
+        LimitRange { low: stable.achieved / noise, high }
     }
-    if gap <= precision * SLACK {
-        return confirm_best();
-    }
-    let rate = between(best.rate, edge.rate, bracket.aim());
-    // Going straight to the guess keeps a rate limiter's burst allowance empty, so it cannot flatter the stage.
-    let skips_recovery = bracket.refused() && Some(rate) == bracket.guess();
-    trial(PhaseKind::Refine, rate).map(|trial| Trial { skips_recovery, ..trial })
-}
-
-/// The guess if it is still open. Otherwise small steps away from it, since it is usually nearly right,
-/// and then midpoints.
-fn between(low: Rate, high: Rate, guess: Option<Rate>) -> Rate {
-    let middle = midpoint(low, high);
-    let Some(guess) = guess else { return middle };
-    let step = |distance: f64| match distance {
-        ..1.01 => Some(PRECISION),
-        ..1.05 => Some(PRECISION * PRECISION),
-        _ => None,
-    };
-    if guess <= low.times(1.005) {
-        step(low.get() / guess.get()).map_or(middle, |step| rounded(low.times(step)).min(middle))
-    } else if guess >= high.times(0.995) {
-        step(guess.get() / high.get()).map_or(middle, |step| rounded(high.times(1.0 / step)).max(middle))
-    } else {
-        guess
-    }
-}
-
-/// Steps grow with each failed confirmation, for a target whose trouble only shows in long stages.
-fn step_down(bracket: &Bracket, edge: Edge) -> Rate {
-    let step = if edge.is_generators { GENERATOR_PRECISION } else { PRECISION };
-    let doublings = bracket.failed_confirmations.saturating_sub(if edge.is_generators { 1 } else { 2 }).min(5);
-    let lower = rounded(edge.rate.times(step.powi(-(1 << doublings)).max(0.5)));
-    let guesses = bracket.guess().filter(|_| edge.saturated).into_iter().chain(bracket.cpu_guess());
-    guesses.filter(|guess| *guess >= edge.rate.times(0.5)).fold(lower, Rate::min)
-}
-
-fn midpoint(low: Rate, high: Rate) -> Rate {
-    rounded(Rate::clamped((low.get() * high.get()).sqrt()))
 }

@@ -1,31 +1,25 @@
 //! The stage policy with a fixed stage length: double the rate until it fails, then try midpoints.
 
-use std::time::Duration;
-
 use super::{
-    Settings, Trial,
-    bracket::{Bracket, Pass},
+    evidence::{Evidence, Outcome},
+    stages::{Purpose, Stages},
 };
-use crate::{record::PhaseKind, units::Rate};
+use crate::{record::PhaseKind, stage::Stage, units::Rate};
 
 /// Midpoints are tried while the edge is more than this many times the best rate.
 const PRECISION: f64 = 1.05;
 
-pub(super) fn next(
-    bracket: &Bracket,
-    best: Pass,
-    settings: &Settings,
-    duration: Duration,
-    midpoints: u32,
-) -> Option<Trial> {
-    let ceiling = settings.ceiling.unwrap_or(Rate::MAX);
-    let (kind, rate) = match bracket.edge() {
-        None if best.rate < ceiling => (PhaseKind::Stage, best.rate.times(2.0).min(ceiling)),
-        Some(edge) if edge.is_generators && edge.tries < 3 => (PhaseKind::Stage, edge.rate),
-        Some(edge) if bracket.midpoints < midpoints && edge.rate > best.rate.times(PRECISION) => {
-            (PhaseKind::Refine, Rate::clamped(best.rate.get().midpoint(edge.rate.get())))
+pub(super) fn next(evidence: &Evidence, stages: &Stages, midpoints: u32) -> Option<Stage> {
+    let best = evidence.stable()?;
+    let tried = evidence.trials().filter(|trial| trial.kind == PhaseKind::Refine && trial.outcome != Outcome::Spoiled);
+    let has_midpoints_left = tried.count() < midpoints as usize && !stages.settings.idle;
+    let (purpose, rate) = match evidence.edge(Some(best)) {
+        None if best.rate < stages.ceiling() => (Purpose::Climb, best.rate.times(2.0).min(stages.ceiling())),
+        Some(edge) if evidence.deserves_another_try(edge) => (Purpose::Climb, edge.rate),
+        Some(edge) if has_midpoints_left && edge.rate > best.rate.times(PRECISION) => {
+            (Purpose::Midpoint, Rate::clamped(best.rate.get().midpoint(edge.rate.get())))
         }
         _ => return None,
     };
-    Some(Trial { kind, rate, duration, skips_recovery: false })
+    Some(stages.stage(purpose, rate))
 }

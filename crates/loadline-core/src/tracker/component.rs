@@ -90,6 +90,7 @@ impl Component {
             cpu_used_cores,
             cpu_utilization: cpu_used_cores.zip(cores).map(|(used, cores)| used / cores),
             busiest_thread: max(&parts, |part| part.busiest_thread).map(|share| share.min(1.0)),
+            cpu_waiting_cores: sum(&parts, |part| part.cpu_waiting_cores),
             cpu_periods: sum(&parts, |part| part.cpu_periods),
             throttled_periods: sum(&parts, |part| part.throttled_periods),
             throttled_fraction: mean(&parts, |part| part.throttled_fraction),

@@ -105,6 +105,7 @@ impl Instance {
             cpu_available_cores: now.cpu_available_cores,
             cpu_used_cores: before.and_then(|before| rate(before, now, |reading| reading.cpu_seconds)),
             busiest_thread: before.and_then(|before| rate(before, now, |reading| reading.busiest_thread_seconds)),
+            cpu_waiting_cores: before.and_then(|before| rate(before, now, |reading| reading.cpu_waiting_seconds)),
             cpu_periods: now.cpu_periods,
             throttled_periods: now.throttled_periods,
             throttled_fraction: before.and_then(|before| self.throttled_fraction(before)),

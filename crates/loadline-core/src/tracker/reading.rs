@@ -18,6 +18,8 @@ pub struct Reading {
     pub cpu_seconds: Option<f64>,
     /// The CPU time of whichever thread was busiest from each reading to the next.
     pub busiest_thread_seconds: Option<f64>,
+    /// The time for which its threads have been ready to run and had no core.
+    pub cpu_waiting_seconds: Option<f64>,
     pub cpu_quota_cores: Option<f64>,
     pub cpu_available_cores: Option<f64>,
     pub cpu_periods: Option<u64>,

@@ -11,6 +11,7 @@ use super::{Complaint, Garbled};
 use crate::{
     histogram::Histogram,
     merge::Handover,
+    replies::Replies,
     tally::{Counter, Miss, OperationTally, Requests, Tally, Tick, Timing, merge_operations},
 };
 
@@ -26,6 +27,7 @@ pub struct PackedTick {
     operations: Vec<(Packed, Vec<Packed>)>,
     in_flight: u64,
     standing: u64,
+    answered: u64,
     failure: Option<Complaint>,
     reached: u64,
     is_last: bool,
@@ -41,6 +43,7 @@ struct Packed {
     counters: BTreeMap<Counter, u64>,
     latency: Histogram,
     timings: BTreeMap<Timing, Histogram>,
+    replies: Option<Box<Replies>>,
 }
 
 /// Packs the ticks of one stage.
@@ -54,7 +57,7 @@ pub struct Packer {
 impl Packer {
     pub fn pack(&mut self, handover: Handover<Complaint>) -> PackedTick {
         let Handover { number, tick, failure, reached, is_last } = handover;
-        let Tick { elapsed, mut operations, in_flight, standing } = tick;
+        let Tick { elapsed, mut operations, in_flight, standing, answered } = tick;
         let second = Some(number / TICKS_A_SECOND);
         if mem::replace(&mut self.flushed, second) != second || is_last {
             merge_operations(&mut operations, &mem::take(&mut self.held));
@@ -66,7 +69,17 @@ impl Packer {
             let steps = mem::take(&mut operation.steps);
             (Packed::of(operation), steps.into_iter().map(Packed::of).collect())
         });
-        PackedTick { number, elapsed, operations: operations.collect(), in_flight, standing, failure, reached, is_last }
+        PackedTick {
+            number,
+            elapsed,
+            operations: operations.collect(),
+            in_flight,
+            standing,
+            answered,
+            failure,
+            reached,
+            is_last,
+        }
     }
 }
 
@@ -77,31 +90,40 @@ fn take_details(operation: &mut OperationTally) -> OperationTally {
 
 impl PackedTick {
     pub fn unpack(self) -> Result<Handover<Complaint>, Garbled> {
-        let Self { number, elapsed, operations, in_flight, standing, failure, reached, is_last } = self;
-        bounded([number, elapsed.as_secs().saturating_mul(1_000_000), in_flight, standing])?;
+        let Self { number, elapsed, operations, in_flight, standing, answered, failure, reached, is_last } = self;
+        bounded([number, elapsed.as_secs().saturating_mul(1_000_000), in_flight, standing, answered])?;
         let operation = |(own, steps): (Packed, Vec<Packed>)| {
             let steps = steps.into_iter().map(Packed::unpack).collect::<Result<_, _>>()?;
             Ok(OperationTally { steps, ..own.unpack()? })
         };
         let operations = operations.into_iter().map(operation).collect::<Result<_, _>>()?;
-        Ok(Handover { number, tick: Tick { elapsed, operations, in_flight, standing }, failure, reached, is_last })
+        Ok(Handover {
+            number,
+            tick: Tick { elapsed, operations, in_flight, standing, answered },
+            failure,
+            reached,
+            is_last,
+        })
     }
 }
 
 impl Packed {
     fn of(OperationTally { name, tally, .. }: OperationTally) -> Self {
-        let Tally { requests, errors, misses, latency, timings, counters } = tally;
-        Self { name, requests, errors, misses, counters, latency, timings }
+        let Tally { requests, errors, misses, latency, timings, counters, replies } = tally;
+        Self { name, requests, errors, misses, counters, latency, timings, replies }
     }
 
     fn unpack(self) -> Result<OperationTally, Garbled> {
-        let Self { name, requests, errors, misses, counters, latency, timings } = self;
+        let Self { name, requests, errors, misses, counters, latency, timings, replies } = self;
         bounded(errors.values().chain(misses.values()).chain(counters.values()).copied())?;
         bounded(timings.values().chain([&latency]).map(Histogram::count))?;
-        if bounded([requests.succeeded, requests.failed, requests.missed])? != requests.scheduled {
+        let unusual = replies.as_ref().map_or(0, |replies| replies.unusual.count());
+        if unusual > requests.succeeded
+            || bounded([requests.succeeded, requests.failed, requests.missed])? != requests.scheduled
+        {
             return Err(Garbled("its counts do not add up".to_owned()));
         }
-        let tally = Tally { requests, errors, misses, latency, timings, counters };
+        let tally = Tally { requests, errors, misses, latency, timings, counters, replies };
         Ok(OperationTally { name, tally, steps: Vec::new() })
     }
 }
@@ -135,7 +157,8 @@ mod tests {
                 tally.add(Counter::BodyBytes, 512);
             }
         }
-        let tick = Tick { elapsed: Duration::from_millis(100 * number), operations, in_flight: 9, standing: 2 };
+        let tick =
+            Tick { elapsed: Duration::from_millis(100 * number), operations, in_flight: 9, standing: 2, answered: 7 };
         Handover { number, tick, failure: None, reached: number, is_last: number == 95 }
     }
 

@@ -1,188 +1,201 @@
-//! A target in virtual time, driven through the real judge and the real search.
+//! A target in virtual time, made of traits that can be combined. Times are in seconds.
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
-    time::Duration,
+    collections::{BinaryHeap, VecDeque},
 };
 
-use jiff::Timestamp;
-use loadline_core::{
-    conclude::{Ending, conclude},
-    judge::{Baseline, Watch},
-    record::{Profile, Report},
-    resources::{Observation, Usage},
-    rules::Rules,
-    schedule::{Arrivals, Schedule, Shard},
-    search::{Search, Settings, Step},
-    stage::{Judged, Stage},
-    tally::{Miss, OperationTally, Tick, Timing},
-};
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Law {
+    #[default]
+    Fixed,
+    /// Service times vary by up to this share, either way.
+    Jitter(f64),
+    Exponential,
+    LogNormal(f64),
+}
 
-const TICK: f64 = 0.1;
-const TIMEOUT: f64 = 10.0;
+/// A limit of so many requests a second, of which so many seconds' worth can be had at once.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Allowance {
+    Bucket(f64, f64),
+    FixedWindow(f64, f64),
+    SlidingWindow(f64, f64),
+    /// It acknowledges into a buffer, and blocks while that is full.
+    Buffer(f64, f64),
+}
 
-/// Slots with a service time, and whatever else can go wrong. Times are in seconds.
+/// What a long queue does to it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Harm {
+    /// After this long a wait it has a quarter of its speed, and heals over half a minute.
+    Collapse(f64),
+    /// After a wait of 100 ms it refuses everything for this long.
+    Sick(f64),
+    /// With this many waiting it answers nothing, until it has been left alone for so long.
+    Jam(f64, f64),
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Target {
-    pub slots: usize,
+    pub workers: usize,
     pub service: f64,
-    /// Service times vary by up to this share, either way.
-    pub jitter: f64,
-    /// A token bucket's rate and burst.
-    pub limiter: Option<(f64, f64)>,
-    /// It refuses everything until this long after its queue last held 100 ms of work.
-    pub sick_for: f64,
+    pub law: Law,
+    pub allowance: Option<Allowance>,
+    /// It stops for the second time in every first.
+    pub pauses: Option<(f64, f64)>,
+    pub harm: Option<Harm>,
+    /// One request in so many goes to a worker of its own, which keeps up until the whole rate is this.
+    pub rare: Option<(u64, f64)>,
     pub error_share: f64,
     /// This share of replies takes this much longer, at any load.
     pub slow_tail: (f64, f64),
-    /// It stalls for the second duration, on average once in the first.
-    pub hiccups: Option<(f64, f64)>,
-    /// The generator misses whatever exceeds this rate.
-    pub generator_limit: Option<f64>,
-    pub arrivals: Arrivals,
-    /// Its slots are a CPU quota, and an observer sees it use this share of that at no load.
+    /// Its speed is drawn anew every two seconds, within this share either way.
+    pub noise: f64,
+    /// It begins three times as slow, and speeds up evenly over this long.
+    pub warming: f64,
+    /// Its workers are a CPU quota, and an observer sees it use this share of that at no load.
     pub idle_cpu: Option<f64>,
 }
 
 impl Target {
-    pub fn queue(slots: usize, service: f64) -> Self {
-        Self { slots, service, ..Self::default() }
+    pub fn queue(workers: usize, service: f64) -> Self {
+        Self { workers, service, ..Self::default() }
+    }
+
+    /// The most requests a second that it can complete for good.
+    pub fn throughput(&self) -> f64 {
+        let running = self.pauses.map_or(1.0, |(period, pause)| 1.0 - pause / period);
+        let allowed = self.allowance.map(|allowance| match allowance {
+            Allowance::Bucket(rate, _) | Allowance::Buffer(rate, _) => rate,
+            Allowance::FixedWindow(rate, _) | Allowance::SlidingWindow(rate, _) => rate,
+        });
+        allowed
+            .into_iter()
+            .chain(self.rare.map(|(_, rate)| rate))
+            .fold(running * self.workers as f64 / self.service, f64::min)
     }
 }
 
-enum Fate {
-    Served(f64),
+pub enum Reply {
+    At(f64),
     Refused,
-    Missed,
 }
 
-pub struct Simulation {
-    target: Target,
+pub struct Server {
+    pub target: Target,
     random: fastrand::Rng,
-    pub now: f64,
+    /// Where in their periods its windows and pauses begin.
+    phase: f64,
     free_at: BinaryHeap<Reverse<u64>>,
-    tokens: (f64, f64),
-    sick_until: f64,
-    stall: (f64, f64),
+    rare_free_at: f64,
+    /// When its bucket will be full again, or its buffer empty.
+    rested_at: f64,
+    admitted: VecDeque<f64>,
+    hurt_at: f64,
+    speed: (f64, f64),
 }
 
-impl Simulation {
+impl Server {
     pub fn new(target: Target, seed: u64) -> Self {
-        let free_at = (0..target.slots).map(|_| Reverse(0)).collect();
-        let random = fastrand::Rng::with_seed(seed);
-        Self { target, random, now: 0.0, free_at, tokens: (f64::MAX, 0.0), sick_until: 0.0, stall: (0.0, 0.0) }
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            free_at: (0..target.workers).map(|_| Reverse(0)).collect(),
+            phase: 600.0 * random.f64(),
+            target,
+            random,
+            rare_free_at: 0.0,
+            rested_at: 0.0,
+            admitted: VecDeque::new(),
+            hurt_at: f64::NEG_INFINITY,
+            speed: (0.0, 1.0),
+        }
     }
 
-    fn serve(&mut self, at: f64, rate: f64) -> Fate {
-        let target = &self.target;
-        if target.generator_limit.is_some_and(|limit| self.random.f64() > limit / rate) {
-            return Fate::Missed;
-        }
-        if let Some((refill, burst)) = target.limiter {
-            self.tokens = ((self.tokens.0 + (at - self.tokens.1) * refill).min(burst), at);
-            if self.tokens.0 < 1.0 {
-                return Fate::Refused;
+    pub fn serve(&mut self, now: f64, is_rare: bool) -> Reply {
+        let Some(admitted) = self.admit(now) else { return Reply::Refused };
+        let wait = (self.free_at.peek().map_or(0, |free| free.0) as f64 / 1e9 - self.running_time(admitted)).max(0.0);
+        let mut cost = self.cost(now);
+        match self.target.harm {
+            Some(Harm::Sick(time)) if now < self.hurt_at + time => return Reply::Refused,
+            Some(Harm::Jam(waiting, quiet)) => {
+                if now < self.hurt_at + quiet || wait * self.target.throughput() > waiting {
+                    self.hurt_at = now;
+                    return Reply::At(f64::INFINITY);
+                }
             }
-            self.tokens.0 -= 1.0;
-        }
-        if at < self.sick_until || self.random.f64() < target.error_share {
-            return Fate::Refused;
-        }
-        let mut start = at.max(self.free_at.pop().map_or(0, |Reverse(nanos)| nanos) as f64 / 1e9);
-        if let Some((every, length)) = target.hiccups {
-            while self.stall.1 < start {
-                let from = self.stall.1 - every * (1.0 - self.random.f64()).ln();
-                self.stall = (from, from + length);
+            Some(Harm::Sick(_)) if wait > 0.1 => self.hurt_at = now + wait,
+            Some(Harm::Collapse(_)) if wait > 2.0 => return Reply::Refused,
+            Some(Harm::Collapse(longest)) => {
+                self.hurt_at = if wait > longest { now } else { self.hurt_at };
+                cost /= (0.25 + (now - self.hurt_at) / 40.0).min(1.0);
             }
-            if start >= self.stall.0 {
-                start = self.stall.1;
+            Some(Harm::Sick(_)) | None => {}
+        }
+        let end = match self.target.rare.filter(|_| is_rare) {
+            Some((one_in, rate)) => {
+                self.rare_free_at = self.rare_free_at.max(admitted) + one_in as f64 / rate;
+                self.rare_free_at
             }
-        }
-        if start - at > 0.1 && target.sick_for > 0.0 {
-            self.sick_until = start + target.sick_for;
-        }
-        let end = start + target.service * (1.0 + target.jitter * (2.0 * self.random.f64() - 1.0));
-        self.free_at.push(Reverse((end * 1e9) as u64));
-        Fate::Served(end - at + if self.random.f64() < target.slow_tail.0 { target.slow_tail.1 } else { 0.0 })
-    }
-
-    fn observe(&self, rate: f64) -> Observation {
-        let usage = |idle: f64| Usage {
-            span_seconds: Some(1.0),
-            cpu_quota_cores: Some(self.target.slots as f64),
-            cpu_used_cores: Some(rate * self.target.service),
-            cpu_utilization: Some((idle + rate * self.target.service / self.target.slots as f64).min(1.0)),
-            ..Usage::default()
+            None => {
+                let end = self.running_time(admitted) + wait + cost * self.target.service;
+                self.free_at.pop();
+                self.free_at.push(Reverse((end * 1e9) as u64));
+                self.real_time(end).max(admitted)
+            }
         };
-        let components = self.target.idle_cpu.map(|idle| ("target".to_owned(), usage(idle))).into_iter().collect();
-        Observation { components, ..Observation::default() }
+        let (share, extra) = self.target.slow_tail;
+        match self.random.f64() < self.target.error_share {
+            true => Reply::Refused,
+            false => Reply::At(end + if self.random.f64() < share { extra } else { 0.0 }),
+        }
     }
 
-    pub fn run(&mut self, stage: &Stage, rules: &Rules, baseline: Option<&Baseline>) -> Judged {
-        self.now += stage.pause.as_secs_f64();
-        let rate = stage.load.rate().expect("simulated stages are open");
-        let mut watch = Watch::new(stage, rules, baseline);
-        let mut slots =
-            Schedule::new(rate, stage.duration, self.target.arrivals, self.random.u64(..), Shard::WHOLE).peekable();
-        let mut ending: BTreeMap<u64, OperationTally> = BTreeMap::new();
-        let (mut in_flight, mut window, mut last_end) = (0, stage.duration, Duration::ZERO);
-        for number in 1.. {
-            let (elapsed, before) = (Duration::from_secs_f64(number as f64 * TICK), in_flight);
-            while let Some(slot) = slots.next_if(|slot| slot.due < elapsed.min(window)) {
-                let due = slot.due.as_secs_f64();
-                let fate = self.serve(self.now + due, rate.get());
-                let took = if let Fate::Served(latency) = fate { latency.min(TIMEOUT) } else { 0.0 };
-                let tally = &mut ending.entry((((due + took) / TICK) as u64 + 1).max(number)).or_default().tally;
-                match fate {
-                    Fate::Served(latency) if latency > TIMEOUT => tally.time_out(Duration::from_secs_f64(TIMEOUT)),
-                    Fate::Served(latency) => {
-                        tally.succeed(Duration::from_secs_f64(latency));
-                        tally.time(Timing::Wire, Duration::from_secs_f64(latency));
-                    }
-                    Fate::Refused => tally.fail("http_503"),
-                    Fate::Missed => tally.miss(Miss::Late, 1),
-                }
-                in_flight += 1;
-                last_end = last_end.max(Duration::from_secs_f64(due + took));
+    /// When its allowance lets a request in, if it does.
+    fn admit(&mut self, now: f64) -> Option<f64> {
+        let (rate, seconds, since) = match self.target.allowance {
+            None => return Some(now),
+            Some(Allowance::Buffer(rate, seconds)) => {
+                self.rested_at = self.rested_at.max(now) + 1.0 / rate;
+                return Some(now.max(self.rested_at - seconds));
             }
-            let settled = ending.remove(&number).unwrap_or_default();
-            in_flight -= settled.tally.requests.scheduled;
-            let done = in_flight == 0 && elapsed >= window;
-            let elapsed = if done { last_end.max(window) } else { elapsed };
-            watch.tick(&Tick { elapsed, operations: vec![settled], in_flight, standing: before.min(in_flight) });
-            if number % 10 == 0 {
-                watch.end_interval(&self.observe(rate.get()));
+            Some(Allowance::Bucket(rate, seconds)) => {
+                let rested_at = self.rested_at.max(now) + 1.0 / rate;
+                return (rested_at - now <= seconds).then(|| self.rested_at = rested_at).map(|()| now);
             }
-            if elapsed < window && watch.should_leave() {
-                window = elapsed;
-                watch.left_at(elapsed);
-            }
-            if done {
-                self.now += elapsed.as_secs_f64();
-                break;
-            }
-        }
-        watch.finish(stage.kind.name(), Timestamp::UNIX_EPOCH, &[])
+            Some(Allowance::FixedWindow(rate, seconds)) => (rate, seconds, now - (now + self.phase) % seconds),
+            Some(Allowance::SlidingWindow(rate, seconds)) => (rate, seconds, now - seconds),
+        };
+        while self.admitted.pop_front_if(|at| *at < since - 1e-9).is_some() {}
+        ((self.admitted.len() as f64) < rate * seconds).then(|| self.admitted.push_back(now)).map(|()| now)
     }
 
-    pub fn discover(&mut self, settings: Settings, rules: &Rules) -> Report {
-        let mut report = Report { profile: Profile::Discover, sizing: true, ..Report::default() };
-        let mut search = Search::new(settings);
-        let mut baseline = None;
-        loop {
-            match search.next_step() {
-                Step::Run(stage) => {
-                    let judged = self.run(&stage, rules, baseline.as_ref());
-                    Baseline::learn(&mut baseline, &judged.phase);
-                    search.record(&judged);
-                    report.phases.push(judged.phase);
-                }
-                Step::Done(finding) => {
-                    conclude(&mut report, &finding, Ending::Finished);
-                    return report;
-                }
-            }
+    fn cost(&mut self, now: f64) -> f64 {
+        if now >= self.speed.0 {
+            self.speed = (now + 2.0, 1.0 + self.target.noise * (2.0 * self.random.f64() - 1.0));
         }
+        let (a, b) = (1.0 - self.random.f64(), self.random.f64());
+        let drawn = match self.target.law {
+            Law::Fixed => 1.0,
+            Law::Jitter(share) => 1.0 + share * (2.0 * b - 1.0),
+            Law::Exponential => -a.ln(),
+            Law::LogNormal(sigma) => {
+                (sigma * (-2.0 * a.ln()).sqrt() * (std::f64::consts::TAU * b).cos() - sigma * sigma / 2.0).exp()
+            }
+        };
+        drawn / self.speed.1 * (3.0 - 2.0 * now / self.target.warming).max(1.0)
+    }
+
+    /// Its workers run on a clock that stands still during each pause.
+    fn running_time(&self, real: f64) -> f64 {
+        let Some((period, pause)) = self.target.pauses else { return real };
+        let real = real + self.phase;
+        (real / period).floor() * (period - pause) + (real % period).min(period - pause)
+    }
+
+    fn real_time(&self, running: f64) -> f64 {
+        self.target
+            .pauses
+            .map_or(running, |(period, pause)| running + (running / (period - pause)).floor() * pause - self.phase)
     }
 }

@@ -3,7 +3,6 @@
 use std::{
     iter::Peekable,
     mem,
-    ops::ControlFlow,
     time::{Duration, Instant},
 };
 
@@ -12,11 +11,11 @@ use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude},
     delivery::{Moment, ScenarioStatus},
-    record::{PhaseKind, Profile, Report, SCHEMA_VERSION, Settings, Verdict},
+    record::{PhaseKind, Profile, Report, SCHEMA_VERSION, Settings, Unit, Verdict},
     rules::{RelativeLatency, Rules},
     schedule::{Arrivals, Load, Schedule, Shard},
-    search::{self, Search},
-    stage::{Judged, Judging, Stage},
+    search::{self, Search, Step},
+    stage::{Judged, Judging, Leaving, Stage},
     tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tally, Tick, Timing},
     units::{Rate, show_number},
 };
@@ -82,7 +81,8 @@ impl Deliveries<'_, '_> {
 
 impl Offer for Deliveries<'_, '_> {
     fn begin(&mut self, stage: &Stage) -> Instant {
-        let schedule = |rate| Schedule::new(rate, stage.duration, Arrivals::Even, 0, Shard::WHOLE).peekable();
+        let arrivals = stage.arrivals.unwrap_or(Arrivals::Even);
+        let schedule = |rate| Schedule::new(rate, stage.duration, arrivals, self.sent.into(), Shard::WHOLE).peekable();
         (self.slots, self.window) = (stage.load.rate().map(schedule), stage.duration);
         self.start = self.session.clock.now();
         self.tick_end = self.start + TICK;
@@ -114,18 +114,21 @@ impl Offer for Deliveries<'_, '_> {
         let (elapsed, in_flight) = (clock.now().since(self.start), self.in_flight.len() as u64);
         self.tick_end = self.start + TICK * (elapsed.div_duration_f64(TICK) as u32 + 1);
         let is_over = self.slots.as_mut().is_none_or(|slots| slots.peek().is_none() && elapsed >= self.window);
+        let answered = self.tally.requests.succeeded;
         let operations =
             vec![OperationTally { tally: mem::take(&mut self.tally), ..OperationTally::named("delivery") }];
-        let tick = Tick { elapsed, operations, in_flight, standing: mem::replace(&mut self.standing, in_flight) };
+        let tick =
+            Tick { elapsed, operations, in_flight, standing: mem::replace(&mut self.standing, in_flight), answered };
         Progress { tick, failure: None, is_last: is_over && in_flight == 0 }
     }
 
-    fn leave(&mut self) {
+    /// No trigger is held back, since a sender's work is to queue them.
+    fn leave(&mut self, _: Leaving) {
         self.slots = None;
     }
 
     fn abandon(&mut self) {
-        self.leave();
+        self.slots = None;
         mem::take(&mut self.in_flight).iter().for_each(|_| self.tally.fail("unfinished"));
     }
 }
@@ -146,18 +149,9 @@ impl Session<'_> {
             tally: Tally::default(),
             sent: 0,
         };
-        let mut driver = Driver {
-            generator: deliveries,
-            observers: Observers::start(Vec::new()).await.map_err(|error| error.to_string())?,
-            report: self.blank_report(),
-            // An interruption drops the scenario as a whole.
-            interrupt: Default::default(),
-            baseline: None,
-            cpu: Duration::ZERO,
-            failure: None,
-            has_warned: false,
-            faulted: Vec::new(),
-        };
+        let observers = Observers::start(Vec::new()).await.map_err(|error| error.to_string())?;
+        // An interruption drops the scenario as a whole.
+        let mut driver = Driver::new(deliveries, observers, self.blank_report(), Default::default());
         let start = self.start_rate(&mut driver).await;
         let mut search = Search::new(search::Settings { start, ceiling: self.options.max_rate, ..Default::default() });
         let keep = |report: &mut Report, finding: &search::Finding, ending| {
@@ -165,16 +159,18 @@ impl Session<'_> {
             conclude(report, finding, ending);
             self.observations.borrow_mut().capacity = Some(report.clone());
         };
+        let began = Instant::now();
         let finding = loop {
-            let advanced = driver.advance(&mut search, &mut |_| {}).await;
+            match search.next_step() {
+                Step::Run(stage) => driver.search_stage(&mut search, &stage, began, &mut |_| {}).await,
+                Step::Restart => return Err("the search asked for a restart that it was not offered".to_owned()),
+                Step::Done(finding) => break finding,
+            }
             // No trigger is sent any more, for a reason that is already on record, so the stages measure nothing.
             if open.halted.get() {
                 self.observations.borrow_mut().capacity = None;
                 self.drain(&open).await;
                 return Ok(());
-            }
-            if let ControlFlow::Break(finding) = advanced {
-                break finding;
             }
             if let Some(phase) = driver.report.phases.last().filter(|phase| phase.kind.is_measured()) {
                 let rate = show_number(phase.target_rate.map_or(0.0, |rate| rate.get()));
@@ -204,11 +200,11 @@ impl Session<'_> {
         let rate = PILOT_RATE.min(self.options.max_rate.unwrap_or(Rate::MAX));
         let window = Duration::from_secs_f64(PILOT_TRIGGERS / rate.get());
         let stage = Stage::new(PhaseKind::Warmup, Load::Open(rate), window, Judging::Totals);
-        let Judged { phase, drain, .. } = driver.stage(stage.kind.name(), &stage, &mut |_| {}).await;
+        let Judged { phase, elapsed, .. } = driver.stage(stage.kind.name(), &stage, &mut |_| {}).await;
         // The search knows stages by their position among its own.
         driver.report.phases.clear();
         sleep(self.options.receiver_delay).await;
-        let finished = phase.requests.succeeded as f64 / (window + drain + self.options.receiver_delay).as_secs_f64();
+        let finished = phase.requests.succeeded as f64 / (elapsed + self.options.receiver_delay).as_secs_f64();
         (finished > 0.0).then(|| Rate::clamped((finished / 2.0 * 100.0).ceil() / 100.0))
     }
 
@@ -225,6 +221,7 @@ impl Session<'_> {
             detected_cpus: machine.cpus,
             detected_memory_bytes: machine.memory_bytes,
             sizing: true,
+            unit: Some(Unit::Messages),
             settings: Settings {
                 threads: 1,
                 timeout: sender.promises.timeout,

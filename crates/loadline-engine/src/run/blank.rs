@@ -47,6 +47,7 @@ pub(super) fn blank_report(
         co_located,
         mix: names.zip(scenario.mix.weights().iter().copied()).collect(),
         seed: options.seed,
+        pauses: scenario.pauses(),
         connections: plan.connections.cap,
         timeout: plan.timeout,
         interval: course.interval,
@@ -63,6 +64,9 @@ pub(super) fn blank_report(
         // The pace of opening differs from stage to stage, so their times to open cannot be compared.
         true => (Mode::Idle, Rules { relative_latency: None, backlog: false, ..scenario.rules.clone() }),
         false if is_closed => (Mode::Closed, scenario.rules.errors_only()),
+        false if matches!(course.route, Route::Search(_)) && course.stage_duration().is_some() => {
+            (Mode::Open, scenario.rules.for_fixed_stages())
+        }
         false => (Mode::Open, scenario.rules.clone()),
     };
     Report {
@@ -73,6 +77,7 @@ pub(super) fn blank_report(
         suite: plan.name.clone(),
         scenario: scenario.name.clone(),
         mode,
+        unit: Some(scenario.unit()),
         profile: options.profile,
         comparable: options.comparable && instance_label != "co-located",
         instance_label,

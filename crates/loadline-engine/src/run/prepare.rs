@@ -9,7 +9,7 @@ use loadline_plan::{Plan, Scenario};
 use loadline_stack::{Stack, StackError};
 use tokio_util::sync::CancellationToken;
 
-use super::{Run, blank::blank_report};
+use super::{Observed, Run, blank::blank_report};
 use crate::{
     Options, OptionsError,
     course::{Course, Route},
@@ -119,6 +119,7 @@ impl Run {
             watching::start(plan, stack.as_ref(), &origins, &started, options).await?;
         if let Route::Search(settings) = &mut course.route {
             settings.observer_period = observers.slowest_period();
+            settings.can_restart = stack.is_some();
         }
         let co_located = match &mut generator {
             Generators::Own(_) => Some(machines.contains(&here.machine)),
@@ -160,18 +161,10 @@ impl Run {
             report.rules.host_memory = None;
             report.notes.push("The host's memory was over its limit before the run, so it gated nothing.".to_owned());
         }
-        let driver = Driver {
-            generator,
-            observers,
-            report,
-            interrupt,
-            baseline: None,
-            cpu: Duration::ZERO,
-            failure: None,
-            has_warned: false,
-            faulted: scenario.faults.iter().map(|fault| fault.service.clone()).collect(),
-        };
-        Ok(Self { course, driver, scenario: scenario.clone(), stack })
+        let faulted = scenario.faults.iter().map(|fault| fault.service.clone()).collect();
+        let driver = Driver { faulted, ..Driver::new(generator, observers, report, interrupt) };
+        let observed = Observed { plan: plan.clone(), origins, started, options: options.clone() };
+        Ok(Self { course, driver, scenario: scenario.clone(), stack, observed })
     }
 }
 

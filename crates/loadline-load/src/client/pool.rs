@@ -11,7 +11,7 @@ use std::{
 use loadline_plan::HttpVersion;
 use tokio::{
     sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore},
-    time::timeout_at,
+    time::{sleep_until, timeout_at},
 };
 use url::{Position, Url};
 
@@ -22,6 +22,19 @@ use crate::{Failure, Network, Trace, http1, http2};
 const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_millis(90);
 /// Requests wait this long for another's connection, in the hope of sharing it, before one of them dials again.
 const DIAL_PATIENCE: Duration = Duration::from_millis(100);
+
+/// A server that closes a connection after its reply has done so within the first time. Once one has been seen to,
+/// a connection must have stayed open for the second.
+const CLOSING_TIME: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
+
+/// Whether an origin that says nothing of closing an HTTP/1.1 connection really leaves it open.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum KeepAlive {
+    Unknown,
+    Works,
+    /// It has closed one after a single reply. A request that is sent before its FIN arrives would be lost.
+    Fails,
+}
 
 pub struct Pool {
     origin: String,
@@ -48,6 +61,7 @@ pub struct Pool {
     changed: Notify,
     /// False once the origin is known to speak HTTP/1.1.
     may_be_http2: Cell<bool>,
+    keep_alive: Cell<KeepAlive>,
 }
 
 struct Pooled<C> {
@@ -97,11 +111,21 @@ impl Http1Lease {
     pub fn connection(&mut self) -> &mut http1::Connection<Stream> {
         &mut self.pooled.as_mut().expect("only dropping the lease takes its connection").connection
     }
+
+    /// Learns from a request on a connection that had carried one before: it was answered, or found it closed.
+    pub fn note_reuse(&self, was_open: bool) {
+        if self.pooled.as_ref().is_some_and(|pooled| pooled.uses.get() == 2) {
+            self.pool.keep_alive.set(if was_open { KeepAlive::Works } else { KeepAlive::Fails });
+        }
+    }
 }
 
 impl Drop for Http1Lease {
     fn drop(&mut self) {
         if let Some(pooled) = self.pooled.take().filter(|pooled| pooled.connection.is_reusable()) {
+            if self.pool.keep_alive.get() != KeepAlive::Works {
+                pooled.last_used.set(Instant::now());
+            }
             self.pool.idle.borrow_mut().push(pooled);
         }
     }
@@ -169,6 +193,7 @@ impl Pool {
             lifetime: Cell::new(u64::MAX),
             changed: Notify::new(),
             may_be_http2: Cell::new(may_be_http2),
+            keep_alive: Cell::new(KeepAlive::Unknown),
         }
     }
 
@@ -205,7 +230,13 @@ impl Pool {
     }
 
     /// A connection, and the time at which it was ready. With `fresh`, not one that has been lying idle.
-    pub async fn lease(self: &Rc<Self>, fresh: bool, trace: &Trace) -> Result<(Lease, Instant), Failure> {
+    /// `can_resend` is for a request that would be sent again if the connection closed under it.
+    pub async fn lease(
+        self: &Rc<Self>,
+        fresh: bool,
+        can_resend: bool,
+        trace: &Trace,
+    ) -> Result<(Lease, Instant), Failure> {
         // The slow paths are boxed, which keeps the state of an ordinary request small.
         if self.may_be_http2.get() {
             let lease = match self.queue.try_lock().ok().and_then(|_| self.stream()) {
@@ -220,7 +251,16 @@ impl Pool {
         let mut now = Instant::now();
         self.dialer.refresh(now);
         // A fresh connection replaces an idle one, so that the two together stay under the cap.
-        let pooled = match self.take_idle(now).filter(|_| !fresh) {
+        let idle = match self.keep_alive.get() {
+            KeepAlive::Works => self.take_idle(now),
+            KeepAlive::Unknown if can_resend => self.take_idle(now),
+            KeepAlive::Unknown | KeepAlive::Fails => {
+                let settled = Box::pin(self.take_settled()).await;
+                now = Instant::now();
+                settled
+            }
+        };
+        let pooled = match idle.filter(|_| !fresh) {
             Some(pooled) => pooled,
             None => {
                 let dialed = Box::pin(self.dialer.dial(trace)).await?;
@@ -254,6 +294,32 @@ impl Pool {
             }
         }
         None
+    }
+
+    /// An idle connection that the server has had time to close, and has not.
+    async fn take_settled(&self) -> Option<Box<Pooled<http1::Connection<Stream>>>> {
+        loop {
+            let is_unknown = self.keep_alive.get() == KeepAlive::Unknown;
+            let settles_at =
+                self.idle.borrow().first()?.last_used.get() + if is_unknown { CLOSING_TIME.0 } else { CLOSING_TIME.1 };
+            let is_settled = Instant::now() >= settles_at;
+            // Under a cap, a new connection must replace this one, which would then never get to show what happens.
+            if !is_settled && self.cap.is_none() {
+                return None;
+            }
+            let mut oldest = self.idle.borrow_mut().remove(0);
+            self.unused.update(|unused| unused.saturating_sub(1));
+            if !is_settled && !is_unknown {
+                return None;
+            } else if !is_settled {
+                sleep_until(settles_at.into()).await;
+            }
+            if !oldest.connection.is_open() {
+                self.keep_alive.update(|known| if known == KeepAlive::Works { known } else { KeepAlive::Fails });
+            } else if self.is_current(&oldest, Instant::now()) {
+                return Some(oldest);
+            }
+        }
     }
 
     fn is_current<C>(&self, pooled: &Pooled<C>, now: Instant) -> bool {
@@ -353,7 +419,7 @@ mod tests {
         crate::local_runtime().unwrap().block_on(async {
             let mut leases = Vec::new();
             for _ in 0..250 {
-                leases.push(pool.lease(false, &Trace::default()).await.unwrap());
+                leases.push(pool.lease(false, true, &Trace::default()).await.unwrap());
             }
             assert_eq!(pool.idle_connections(), 0);
             drop(leases);
@@ -376,7 +442,7 @@ mod tests {
                 Rc::new(Pool::new(Arc::new(Network::new(settings, Reach::Loopback)), &url, None, Instant::now()));
             let trace = Trace::default();
             crate::local_runtime().unwrap().block_on(async {
-                let mut leases: Vec<_> = (0..12).map(|_| Box::pin(pool.lease(false, &trace))).collect();
+                let mut leases: Vec<_> = (0..12).map(|_| Box::pin(pool.lease(false, true, &trace))).collect();
                 // Polled by hand and with no pause, so that no patience runs out.
                 for _ in 0..24 {
                     leases

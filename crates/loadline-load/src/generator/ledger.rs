@@ -17,7 +17,11 @@ pub struct Outcome {
 impl Outcome {
     pub fn record(&self, tally: &mut Tally, trace: &Trace) {
         match &self.result {
-            Ok(()) => tally.succeed(self.latency),
+            Ok(()) => {
+                tally.succeed(self.latency);
+                trace.record_reply(tally, self.latency);
+            }
+            Err(Failure::Withdrawn) => return,
             Err(failure) if self.expected => tally.fail_as_expected(&failure.name()),
             Err(Failure::Auth(_)) => tally.miss(Miss::Auth, 1),
             Err(Failure::Timeout) => tally.time_out(self.latency),
@@ -38,6 +42,7 @@ pub struct Ledger {
     /// Flows in their think time. They are in flight, but the target owes them nothing, so they are no backlog.
     paused: u64,
     standing: u64,
+    answered: u64,
     failure: Option<Failure>,
 }
 
@@ -50,6 +55,7 @@ impl Ledger {
             in_flight: 0,
             paused: 0,
             standing: 0,
+            answered: 0,
             failure: None,
         }
     }
@@ -67,13 +73,18 @@ impl Ledger {
         self.in_flight += 1;
     }
 
+    /// One request has had the reply that the plan wants: an operation's only one, or a step's.
+    pub fn count_answer(&mut self) {
+        self.answered += 1;
+    }
+
     pub fn settle(&mut self, operation: usize, outcome: Outcome, trace: &Trace) {
         outcome.record(&mut self.operations[operation].tally, trace);
         self.open[operation] -= 1;
         self.in_flight -= 1;
         self.standing = self.standing.min(self.waiting());
         if self.failure.is_none() && !outcome.expected {
-            self.failure = outcome.result.err();
+            self.failure = outcome.result.err().filter(|failure| *failure != Failure::Withdrawn);
         }
     }
 
@@ -111,6 +122,9 @@ impl Ledger {
         let operations = mem::replace(&mut self.operations, self.blank.clone());
         let in_flight = self.waiting();
         let standing = mem::replace(&mut self.standing, in_flight);
-        (Tick { elapsed, operations, in_flight, standing }, self.failure.take())
+        (
+            Tick { elapsed, operations, in_flight, standing, answered: mem::take(&mut self.answered) },
+            self.failure.take(),
+        )
     }
 }

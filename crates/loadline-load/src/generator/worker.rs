@@ -10,8 +10,9 @@ use std::{
 
 use loadline_core::{
     merge::Handover,
+    replies::UsualReplies,
     schedule::{Load, Schedule, Shard, opening, slot_count},
-    stage::{Burst, Cue},
+    stage::{Burst, Cue, Leaving},
     tally::{MOST_IN_FLIGHT, Miss, OperationTally, Timing},
     units::Rate,
 };
@@ -40,7 +41,8 @@ const LONGEST_UNUSED: Duration = Duration::from_secs(15);
 
 pub enum Command {
     Begin(Orders),
-    Leave,
+    Leave(Leaving),
+    Expect(Arc<UsualReplies>),
     Abandon,
     Shed,
 }
@@ -136,7 +138,8 @@ impl Worker {
                         self.stage(&shared, orders, &mut commands).await;
                     }
                     Command::Shed => shared.performer.client.shed(connections_before.max(1)),
-                    Command::Leave | Command::Abandon => {}
+                    Command::Expect(usual) => shared.performer.expect(&usual),
+                    Command::Leave(_) | Command::Abandon => {}
                 }
             }
             shared.performer.pools.close().await;
@@ -147,6 +150,7 @@ impl Worker {
 
     async fn stage(&self, shared: &Rc<Shared>, orders: Orders, commands: &mut mpsc::UnboundedReceiver<Command>) {
         shared.until.set(orders.start + orders.cue.duration);
+        shared.performer.cap.begin_stage(orders.cue.cap, orders.shard);
         let mut offering = match orders.cue.load {
             Load::Open(rate) => {
                 let legs: Vec<_> =
@@ -192,10 +196,15 @@ impl Worker {
                 command = commands.recv() => {
                     shared.until.set(Instant::now());
                     stop_offering.abort();
-                    if matches!(command, Some(Command::Leave)) {
-                        continue;
+                    match command {
+                        Some(Command::Leave(Leaving::Drain)) => continue,
+                        Some(Command::Leave(Leaving::Withdraw)) => {
+                            shared.performer.cap.withdraw();
+                            continue;
+                        }
+                        Some(Command::Leave(Leaving::Overlap)) => {}
+                        _ => shared.ledger.borrow_mut().write_off(),
                     }
-                    shared.ledger.borrow_mut().write_off();
                     true
                 }
             };
@@ -218,7 +227,13 @@ impl Worker {
 
     fn schedule(&self, rate: Rate, orders: Orders) -> Schedule {
         let seed = self.settings.seed.wrapping_add(orders.cue.number << 32);
-        Schedule::new(rate, orders.cue.duration, self.settings.arrivals, seed, orders.shard)
+        Schedule::new(
+            rate,
+            orders.cue.duration,
+            orders.cue.arrivals.unwrap_or(self.settings.arrivals),
+            seed,
+            orders.shard,
+        )
     }
 }
 

@@ -180,7 +180,11 @@ fn name(info: &Value) -> Option<String> {
 /// Whether asking in another way could go better.
 fn may_be_another_dialect(failure: &Failure, asked: Revision) -> bool {
     match failure {
-        Failure::Status(401 | 403) | Failure::Missed(_) | Failure::Auth(_) | Failure::Relayed(_) => false,
+        Failure::Status(401 | 403)
+        | Failure::Missed(_)
+        | Failure::Withdrawn
+        | Failure::Auth(_)
+        | Failure::Relayed(_) => false,
         Failure::Status(_) => true,
         // A server may ignore a method that it does not know.
         Failure::Timeout => asked.is_stateless(),

@@ -48,6 +48,7 @@ impl Performer {
                 if let Action::Sse(stream) = &step.action {
                     return Box::pin(self.sse(response, headers, &stream.until, step, trace, run)).await;
                 }
+                self.compare_reply(&response, step, trace, run);
                 return Ok(step.examine(Reply { headers: &headers, body: &body }, &mut run.values)?);
             } else if follows {
                 request = Cow::Owned(redirect::follow(&request, status, response.header("location"))?);

@@ -5,7 +5,7 @@ use std::{cell::RefCell, fmt::Write, time::Instant};
 use bytes::Bytes;
 use http::HeaderMap;
 use loadline_core::{
-    tally::{Counter, Timing},
+    tally::{Counter, OperationTally, Timing},
     units::show_duration,
 };
 use loadline_plan::{Step, check::Reply, sse::Until};
@@ -128,9 +128,11 @@ impl Reading {
     fn take(&mut self, event: &Event, at: Instant, run: &mut Run<'_>) -> Result<(), Failure> {
         if let Audience::Ledger(ledger, operation) = run.audience {
             let mut ledger = ledger.borrow_mut();
-            let tally = &mut ledger.operation(operation).tally;
-            tally.time(if self.count == 0 { Timing::FirstEvent } else { Timing::EventGap }, at - self.latest);
-            tally.add(Counter::Events, 1);
+            let OperationTally { tally, steps, .. } = ledger.operation(operation);
+            for tally in steps.get_mut(run.step).map(|step| &mut step.tally).into_iter().chain([tally]) {
+                tally.time(if self.count == 0 { Timing::FirstEvent } else { Timing::EventGap }, at - self.latest);
+                tally.add(Counter::Events, 1);
+            }
         }
         let elapsed = at - run.due;
         if let Some(exchange) = run.log().and_then(|log| log.last_mut()).filter(|_| self.log.len() < LOGGED_BYTES) {

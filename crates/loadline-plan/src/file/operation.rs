@@ -75,6 +75,14 @@ with_step_keys! {
         name: Option<At<String>>,
         /// A pause before the next step, such as 1s or 500ms..2s. It is left out of latency.
         think: Option<At<String>>,
+        /// Objectives for this step alone.
+        slo: Option<SloSpec>,
+    }
+}
+
+impl At<StepSpec> {
+    fn name(&self, number: usize) -> At<String> {
+        self.value.name.clone().unwrap_or_else(|| self.span.holding(format!("step-{number}")))
     }
 }
 
@@ -125,6 +133,11 @@ impl OperationSpec {
         self.steps.len().max(1)
     }
 
+    /// Each step's name and objectives.
+    pub fn step_slos(&self) -> impl Iterator<Item = (String, &Option<SloSpec>)> {
+        (1..).zip(&self.steps).map(|(number, step)| (step.name(number).value, &step.value.slo))
+    }
+
     pub fn compile(&self, name: At<&str>, mut scope: Scope) -> Result<Operation, Fault> {
         let skip = self.skip.as_ref().map(|skip| skip.compile(&scope)).transpose()?.flatten();
         // All are compiled before any is declared: were one to use another, their size could multiply.
@@ -163,8 +176,11 @@ impl OperationSpec {
 
     fn flow(&self, scope: &mut Scope) -> Result<Vec<Step>, Fault> {
         let mut steps: Vec<Step> = Vec::new();
-        for (number, At { value: spec, span }) in (1..).zip(&self.steps) {
-            let name = spec.name.clone().unwrap_or_else(|| span.holding(format!("step-{number}")));
+        for (number, step @ At { value: spec, span }) in (1..).zip(&self.steps) {
+            let name = step.name(number);
+            if spec.slo.is_some() && self.steps.len() == 1 {
+                return Err(span.fault("this is the operation's only step, so give its `slo` to the operation"));
+            }
             check_label(name.text())?;
             if steps.iter().any(|step| step.name == name.value) {
                 return Err(name.fault("another step has this name, and reports would merge the two"));

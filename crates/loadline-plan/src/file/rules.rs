@@ -1,7 +1,8 @@
 //! Objectives and stability rules, as a plan file writes them.
 
 use loadline_core::{
-    rules::{MetricRule, RelativeLatency, Rules, Slo},
+    objective::Slo,
+    rules::{MetricRule, RelativeLatency, Rules},
     units::parse_duration,
 };
 use schemars::JsonSchema;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use crate::yaml::{At, Fault, Map, Node, Short, Text};
 
 /// Limits by name: a percentile such as `p95`, `p99.9` or `max` with a duration, and `errors` with a percentage.
+/// A percentile is of latency, unless a metric stands before it, as in `first_event.p95`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct SloSpec(Map<Text>);
@@ -18,7 +20,7 @@ impl SloSpec {
     /// Sets its limits in `slo`, leaving the others there as they are.
     pub fn apply(&self, slo: &mut Slo) -> Result<(), Fault> {
         self.0.iter().try_for_each(|(key, limit)| {
-            let is_known = key.value == "errors" || key.value.parse::<loadline_core::units::Percentile>().is_ok();
+            let is_known = Slo::is_key(&key.value);
             slo.set(&key.value, limit.value.as_ref()).map_err(|e| if is_known { limit.fault(e) } else { key.fault(e) })
         })
     }
@@ -30,6 +32,10 @@ impl SloSpec {
 pub struct RulesSpec {
     /// How far p95 may rise above its low-load baseline, or `off`. By default a latency objective turns it off.
     relative_latency: Option<At<Short<RelativeSpec>>>,
+    /// Whether the rules on errors and latency also hold each operation and step. By default they do.
+    each_operation: Option<bool>,
+    /// Whether a soak fails when memory would reach its limit within a day. By default it does.
+    memory_growth: Option<bool>,
     /// Whether a backlog that keeps growing fails a stage. By default it does.
     backlog: Option<bool>,
     /// The share of its CPU limit that a component may use. By default 85%.
@@ -50,7 +56,7 @@ pub struct RulesSpec {
 struct RelativeSpec {
     /// By default 2.
     factor: Option<At<f64>>,
-    /// By default 5ms.
+    /// By default 25ms, and 5ms in a discovery whose stages have one length.
     margin: Option<Text>,
 }
 
@@ -74,9 +80,11 @@ impl RulesSpec {
                 Short::Full(relative) => Some(relative.compile()?),
                 Short::Value(Node::Bool(false)) => None,
                 Short::Value(Node::Text(word)) if word == "off" => None,
-                Short::Value(_) => return Err(spec.fault("write `off`, or a map such as {factor: 2, margin: 5ms}")),
+                Short::Value(_) => return Err(spec.fault("write `off`, or a map such as {factor: 2, margin: 25ms}")),
             };
         }
+        rules.each_operation = self.each_operation.unwrap_or(rules.each_operation);
+        rules.memory_growth = self.memory_growth.unwrap_or(rules.memory_growth);
         rules.backlog = self.backlog.unwrap_or(rules.backlog);
         let shares = [
             (&self.cpu, &mut rules.cpu),
@@ -110,7 +118,7 @@ impl RelativeSpec {
             relative.factor = factor.value;
         }
         if let Some(margin) = &self.margin {
-            relative.margin = margin.parse_with(parse_duration)?;
+            (relative.margin, relative.is_margin_stated) = (margin.parse_with(parse_duration)?, true);
         }
         Ok(relative)
     }

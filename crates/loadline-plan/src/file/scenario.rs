@@ -2,10 +2,7 @@
 
 use std::{cell::Cell, collections::BTreeSet};
 
-use loadline_core::{
-    record::Profile,
-    rules::{Rules, Slo},
-};
+use loadline_core::{objective::Slo, record::Profile, rules::Rules};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -227,12 +224,15 @@ impl<'a> Compiler<'a> {
         };
         let mut rules = Rules::default().with_slo(&slo_of(&[&self.file.slo, &spec.slo])?);
         for entry in entries {
-            if let Some(operation) = self.file.operations.value.get(&entry.operation.value).filter(|o| o.slo.is_some())
-            {
-                rules.operations.insert(entry.name.value.clone(), slo_of(&[&operation.slo])?);
+            let (name, operation) = (&entry.name.value, self.spec_of(entry)?);
+            if operation.slo.is_some() {
+                rules.operations.insert(name.clone(), slo_of(&[&operation.slo])?);
+            }
+            for (step, slo) in operation.step_slos().filter(|(_, slo)| slo.is_some()) {
+                rules.steps.entry(name.clone()).or_default().insert(step, slo_of(&[slo])?);
             }
         }
-        if rules.operations.values().filter(|slo| !slo.latency.is_empty()).count() == entries.len() {
+        if rules.operations.values().filter(|slo| slo.limits_latency()).count() == entries.len() {
             rules.relative_latency = None;
         }
         let observed = || self.file.observe.metric_names();

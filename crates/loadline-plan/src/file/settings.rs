@@ -31,6 +31,8 @@ pub struct LoadSpec {
     duration: Option<Text>,
     /// The length of a discovery's stages, or `auto`.
     stage_duration: Option<Text>,
+    /// The most time that a discovery may take. By default 5m, or what the plan's pauses and latency need.
+    budget: Option<Text>,
     /// Load that is sent first and not measured.
     warmup: Option<Text>,
     /// Time without load at the end, in which the target is still observed.
@@ -85,6 +87,7 @@ impl LoadSpec {
         set(&mut pacing.spike_rate, &self.spike_rate, scope, str::parse)?;
         set(&mut pacing.duration, &self.duration, scope, parse_positive_duration)?;
         set(&mut pacing.warmup, &self.warmup, scope, parse_duration)?;
+        set(&mut pacing.budget, &self.budget, scope, parse_positive_duration)?;
         set(&mut pacing.cooldown, &self.cooldown, scope, parse_duration)?;
         set(&mut pacing.interval, &self.interval, scope, parse_positive_duration)?;
         let mut stage = None;

@@ -84,7 +84,7 @@ fn rules_and_objectives_are_layered() {
     let plan = suite();
     let rules = &plan.scenarios[0].rules;
     assert_eq!((rules.errors, rules.cpu, rules.memory), (Ratio::percent(2.0), None, Some(Ratio::percent(50.0))));
-    assert_eq!((rules.latency.len(), rules.relative_latency, rules.metrics[0].max), (1, None, Some(100.0)));
+    assert_eq!((rules.objectives.len(), rules.relative_latency, rules.metrics[0].max), (1, None, Some(100.0)));
     assert_eq!(rules.operations["search"].to_string(), "p99 ≤ 1 s");
     assert!(plan.scenarios[1].rules.relative_latency.is_some());
 }

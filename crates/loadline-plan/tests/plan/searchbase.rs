@@ -131,7 +131,7 @@ fn a_file_sets_the_pace_the_objective_and_the_mix() {
     assert_eq!((scenario.mix.weights(), range(scenario)), (&[3, 2, 1][..], (0.5, 32.0)));
     assert_eq!(scenario.operations[0].params["payload"], "large");
     assert!(scenario.operations[0].skip.is_none(), "the mock extractor needs no browser");
-    assert!(scenario.rules.latency.len() == 1 && scenario.rules.relative_latency.is_some());
+    assert!(scenario.rules.objectives.len() == 1 && scenario.rules.relative_latency.is_some());
     let pacing = scenario.pacing_for(Profile::Discover);
     assert_eq!([pacing.warmup, pacing.cooldown], [3, 5].map(|seconds| Some(Duration::from_secs(seconds))));
 

@@ -1,8 +1,8 @@
 //! A run's latency drawn against the offered rate, and against the percentile.
 
 use loadline_core::{
-    record::{Latency, Mode, Phase, PhaseKind, Profile, Report},
-    rules::LatencyLimit,
+    objective::Objective,
+    record::{Latency, Mode, Phase, Profile, Report},
     tally::{Tally, Timing},
     units::{Percentile, show_duration, show_millis, to_millis},
 };
@@ -30,19 +30,15 @@ pub(super) fn latency_limit(report: &Report) -> Option<Mark> {
     let rules = &report.rules;
     let relative = || {
         let baseline = std::time::Duration::try_from_secs_f64(report.baseline_p95_ms? / 1e3).ok()?;
-        Some(LatencyLimit { percentile: Percentile::P95, limit: rules.relative_latency?.limit(baseline) })
+        Some(Objective::latency(Percentile::P95, rules.relative_latency?.limit(baseline)))
     };
-    let stated = rules.latency.iter().find(|limit| limit.percentile == Percentile::P95).or(rules.latency.first());
-    let LatencyLimit { percentile, limit } = stated.copied().or_else(relative)?;
-    Some(Mark {
-        at: to_millis(limit),
-        label: format!("{percentile} limit {}", show_duration(limit)),
-        tone: Tone::Plain,
-    })
+    let stated = rules.latency_objectives().min_by_key(|objective| objective.statistic != Percentile::P95);
+    let Objective { statistic, limit, .. } = stated.cloned().or_else(relative)?;
+    Some(Mark { at: to_millis(limit), label: format!("{statistic} limit {}", show_duration(limit)), tone: Tone::Plain })
 }
 
 pub(super) fn against_rate(report: &Report) -> Vec<Block> {
-    let tried = report.measured_phases().filter(|phase| phase.kind != PhaseKind::Recovery);
+    let tried = report.phases.iter().filter(|phase| phase.tries_its_rate());
     let mut stages: Vec<(f64, &Phase)> = tried.filter_map(|phase| Some((phase.target_rate?.get(), phase))).collect();
     stages.sort_by(|a, b| a.0.total_cmp(&b.0));
     let points = |pick: Pick| stages.iter().filter_map(move |(x, phase)| Some((*x, pick(&phase.latency)?, *phase)));

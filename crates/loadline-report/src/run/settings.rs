@@ -1,9 +1,11 @@
 //! How a run was configured, in words.
 
 use loadline_core::{
+    objective::Slo,
     record::{Profile, Report},
-    rules::{Rules, Slo},
+    resources::{Role, StageUsage},
     schedule::Arrivals,
+    tally::Subject,
     units::{show_bytes, show_duration, show_millis, show_number, show_percent},
 };
 
@@ -32,27 +34,46 @@ pub(crate) fn conditions(report: &Report) -> Vec<(&'static str, String)> {
         ("Stage length", if report.profile == Profile::Discover { known(stage_length) } else { String::new() }),
         ("Connections", known(settings.connections.map_or("on demand".to_owned(), |cap| format!("at most {cap}")))),
         ("Timeout", known(show_duration(settings.timeout))),
-        ("Rules", known(rules(&report.rules))),
+        ("Rules", known(rules(report))),
         ("Observers", observers.collect::<Vec<_>>().join(", ")),
         ("Generator", known(if settings.co_located { "on the target's machine" } else { "remote" }.to_owned())),
         ("Generator's machine", machine),
     ]
 }
 
-fn rules(rules: &Rules) -> String {
-    let mut terms = vec![Slo { latency: rules.latency.clone(), errors: Some(rules.errors) }.to_string()];
-    terms.extend(rules.relative_latency.map(|relative| {
+/// The rules that the run had something to judge by.
+pub(crate) fn rules(report: &Report) -> String {
+    let rules = &report.rules;
+    let mut terms = vec![Slo { objectives: rules.objectives.clone(), errors: Some(rules.errors) }.to_string()];
+    let has_baseline = report.baseline_p95_ms.is_some() || report.recovery.is_some();
+    terms.extend(rules.relative_latency.filter(|_| has_baseline).map(|relative| {
         format!("p95 ≤ {} × baseline or baseline + {}", show_number(relative.factor), show_duration(relative.margin))
     }));
     terms.extend(rules.operations.iter().map(|(name, slo)| format!("{name}: {slo}")));
+    for (operation, steps) in &rules.steps {
+        terms.extend(steps.iter().map(|(step, slo)| format!("{}: {slo}", Subject::new(operation, Some(step)))));
+    }
     terms.extend(rules.backlog.then(|| "no growing backlog".to_owned()));
+    let was_read = |role, value: fn(&StageUsage) -> Option<f64>| {
+        report
+            .phases
+            .iter()
+            .flat_map(|phase| phase.components.values())
+            .any(|it| it.role == role && value(it).is_some())
+    };
     let shares = [
-        ("CPU", rules.cpu),
-        ("memory", rules.memory),
-        ("throttling", rules.throttling),
-        ("host memory", rules.host_memory),
+        ("CPU", rules.cpu, was_read(Role::Target, |it| it.cpu_quota_cores.and(it.cpu_utilization))),
+        ("memory", rules.memory, was_read(Role::Target, StageUsage::memory_utilization)),
+        ("throttling", rules.throttling, was_read(Role::Target, |it| it.throttled_fraction)),
+        ("host memory", rules.host_memory, was_read(Role::Host, StageUsage::memory_utilization)),
     ];
-    terms.extend(shares.into_iter().filter_map(|(name, limit)| Some(format!("{name} ≤ {}", limit?))));
+    terms.extend(
+        shares
+            .into_iter()
+            .filter_map(|(name, limit, was_read)| Some(format!("{name} ≤ {}", limit.filter(|_| was_read)?))),
+    );
+    let has_drift = report.drift.as_ref().is_some_and(|drift| !drift.memory.is_empty());
+    terms.extend((rules.memory_growth && has_drift).then(|| "memory that lasts a day".to_owned()));
     for metric in &rules.metrics {
         let bounds = [("≥", metric.min), ("≤", metric.max)].into_iter();
         terms.extend(bounds.filter_map(|(sign, bound)| Some(format!("{} {sign} {}", metric.name, bound?))));

@@ -80,8 +80,7 @@ fn add_stage(report: &mut Report, rate: f64, seconds: usize) {
         memory_limit_bytes: Some(512 << 20),
         ..Usage::default()
     };
-    let breach =
-        (load >= 1.0).then(|| Breach { signal: Signal::Cpu, detail: "api CPU was over 85% of its quota".into() });
+    let breach = (load >= 1.0).then(|| Breach::new(Signal::Cpu, "api CPU was over 85% of its quota"));
     let phase = Phase {
         name: "stage".to_owned(),
         target_rate: Some(Rate::clamped(rate)),

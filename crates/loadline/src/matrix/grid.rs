@@ -5,9 +5,9 @@ use std::time::Duration;
 use clap::value_parser;
 use loadline_core::{
     matrix::{Amount, Conditions, MOST_TRIALS, Matrix},
+    objective::Slo,
     record::Profile,
     resources::Role,
-    rules::Slo,
     units::{Rate, UnitError, parse_bytes, show_bytes},
 };
 use loadline_engine::{Options, machine};

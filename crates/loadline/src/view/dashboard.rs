@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use loadline_core::{record::Mode, resources::StageUsage, tally::Requests, units::show_count};
@@ -16,7 +16,7 @@ use ratatui::{
     widgets::{Block, BorderType, LineGauge, Paragraph, Row, Sparkline, Table, Wrap},
 };
 
-use super::lines::{mode_of, offered, p95};
+use super::lines::{mode_of, offered, p95, planned};
 
 /// Wider than any sparkline.
 const HISTORY: usize = 300;
@@ -28,6 +28,9 @@ pub struct Dashboard {
     stage: String,
     mode: Mode,
     planned: Duration,
+    planned_words: String,
+    /// When a discovery's budget ends.
+    deadline: Option<Instant>,
     elapsed: Duration,
     requests: Requests,
     in_flight: u64,
@@ -43,12 +46,17 @@ impl Dashboard {
         match event {
             Event::Midway(_) => {}
             Event::Started(_) => log(Color::Reset),
+            Event::Budget { left, .. } => {
+                log(Color::Reset);
+                self.deadline = Instant::now().checked_add(left);
+            }
             Event::Notice(_) => log(Color::Red),
             Event::StageEnded(report) => {
                 log(if report.phases.last().is_some_and(|phase| phase.stable) { Color::Reset } else { Color::Yellow })
             }
             Event::StageBegan { name, stage } => {
-                self.mode = mode_of(stage);
+                log(Color::Reset);
+                (self.mode, self.planned_words) = (mode_of(stage), planned(stage));
                 self.stage = format!("{name} at {}", offered(stage.load.level(), self.mode));
                 (self.planned, self.elapsed, self.requests) = (stage.duration, Duration::ZERO, Requests::default());
             }
@@ -78,8 +86,9 @@ impl Dashboard {
         frame.render_widget(title.bold().wrap(Wrap { trim: true }), header);
         let done = self.elapsed.min(self.planned);
         let draining = if self.elapsed > self.planned { ", draining" } else { "" };
-        let label =
-            format!("{}  {:.0} of {:.0} s{draining} ", self.stage, done.as_secs_f64(), self.planned.as_secs_f64());
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs());
+        let left = left.map(|left| format!("  {}:{:02} of the budget left", left / 60, left % 60)).unwrap_or_default();
+        let label = format!("{}  {:.0} of {} s{draining}{left} ", self.stage, done.as_secs_f64(), self.planned_words);
         let ratio = if self.planned.is_zero() { 0.0 } else { done.div_duration_f64(self.planned) };
         frame.render_widget(
             LineGauge::default().ratio(ratio).label(label).filled_symbol("━").filled_style(Color::Cyan),
@@ -153,6 +162,7 @@ mod tests {
         };
         let mut dashboard = Dashboard::default();
         for event in [
+            Event::Budget { total: Duration::from_secs(300), left: Duration::from_secs(299) },
             Event::StageBegan { name: "confirm", stage: &stage },
             Event::Tick { elapsed: Duration::from_secs(4), requests: Requests::default(), in_flight: 7 },
             Event::Sampled(&Sample { achieved_rate: 399.0, ..Sample::default() }),
@@ -168,9 +178,15 @@ mod tests {
     #[test]
     fn it_shows_the_stage_the_sparklines_and_each_component() {
         let screen = screen(Load::Open(Rate::clamped(400.0)));
-        for part in
-            ["confirm at 400/s  4 of 10 s", "7 in flight", "Throughput: 399/s", "█", "0.5 of 2 cores (25%)", "unknown"]
-        {
+        for part in [
+            "confirm at 400/s  4 of 10 s  4:",
+            "of the budget left",
+            "7 in flight",
+            "Throughput: 399/s",
+            "█",
+            "0.5 of 2 cores (25%)",
+            "unknown",
+        ] {
             assert!(screen.contains(part), "{part} in\n{screen}");
         }
     }

@@ -2,8 +2,8 @@
 
 use loadline_core::{
     record::{Mode, Phase, Report, Sample},
-    stage::Stage,
-    units::{Rate, counted, show_count, show_millis},
+    stage::{Judging, Stage},
+    units::{Rate, counted, show_count, show_duration, show_millis},
 };
 use loadline_engine::Event;
 use loadline_report::wording::rates_in;
@@ -16,6 +16,9 @@ const PERIOD_SECONDS: f64 = 2.0;
 #[derive(Debug, Default)]
 pub struct Lines {
     planned_seconds: f64,
+    /// In words.
+    planned: String,
+    ramp_seconds: f64,
     seconds: f64,
     shown_at: f64,
     mode: Mode,
@@ -25,9 +28,19 @@ impl Lines {
     pub fn line(&mut self, event: Event<'_>) -> Option<String> {
         match event {
             Event::Started(report) => Some(header(report)),
+            Event::Budget { total, .. } => {
+                Some(format!("The search will end within {} (--budget).", show_duration(total)))
+            }
             Event::StageBegan { stage, .. } => {
-                *self = Self { planned_seconds: stage.duration.as_secs_f64(), mode: mode_of(stage), ..Self::default() };
-                None
+                *self = Self {
+                    planned_seconds: stage.duration.as_secs_f64(),
+                    planned: planned(stage),
+                    ramp_seconds: stage.ramp.as_secs_f64(),
+                    mode: mode_of(stage),
+                    ..Self::default()
+                };
+                (stage.pause.as_secs_f64() >= PERIOD_SECONDS)
+                    .then(|| format!("  no load for {}", show_duration(stage.pause)))
             }
             Event::Sampled(sample) => {
                 self.seconds += sample.seconds;
@@ -35,7 +48,7 @@ impl Lines {
                 let period = PERIOD_SECONDS.max(self.planned_seconds / 120.0);
                 (self.seconds - self.shown_at > period - 0.5 && self.seconds < self.planned_seconds - 0.5).then(|| {
                     self.shown_at = self.seconds;
-                    progress(sample, self.seconds, self.planned_seconds, self.mode)
+                    progress(sample, self.seconds, &self.planned, self.ramp_seconds, self.mode)
                 })
             }
             Event::StageEnded(report) => report.phases.last().map(|phase| verdict(phase, self.mode)),
@@ -58,6 +71,12 @@ fn header(report: &Report) -> String {
     ))
 }
 
+/// A stage's length in seconds.
+pub fn planned(stage: &Stage) -> String {
+    let bound = if matches!(stage.judging, Judging::Sequential { .. }) { "at most " } else { "" };
+    format!("{bound}{:.0}", stage.duration.as_secs_f64())
+}
+
 pub fn mode_of(stage: &Stage) -> Mode {
     if stage.load.sessions().is_some() { Mode::Idle } else { Mode::Open }
 }
@@ -70,9 +89,14 @@ pub fn p95(millis: Option<f64>) -> String {
     millis.map_or("none".to_owned(), show_millis)
 }
 
-fn progress(sample: &Sample, seconds: f64, planned: f64, mode: Mode) -> String {
+fn progress(sample: &Sample, seconds: f64, planned: &str, ramp: f64, mode: Mode) -> String {
+    // Until its first flows end, a target that is answering would seem to do nothing.
+    let is_building_up = sample.achieved_rate == 0.0 && sample.errors == 0 && ramp > 0.0 && seconds <= ramp + 1.0;
+    if is_building_up {
+        return format!("  {seconds:.0} of {planned} s: the first flows are still under way");
+    }
     format!(
-        "  {seconds:.0} of {planned:.0} s: {} {}, p95 {}, {} failed, {} missed, {} in flight",
+        "  {seconds:.0} of {planned} s: {} {}, p95 {}, {} failed, {} missed, {} in flight",
         rates_in(mode)(sample.achieved_rate),
         if mode == Mode::Idle { "held" } else { "succeeded" },
         p95(sample.latency.p95_ms),

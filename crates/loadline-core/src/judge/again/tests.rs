@@ -14,7 +14,7 @@ fn stage(kind: PhaseKind, rate: f64, seconds: f64, millis: u64, breach: Option<S
         planned_seconds: seconds,
         window_seconds: seconds,
         stable: breach.is_none(),
-        breaches: breach.map(|signal| Breach { signal, detail: "too slow".to_owned() }).into_iter().collect(),
+        breaches: breach.map(|signal| Breach::new(signal, "too slow")).into_iter().collect(),
         operations: vec![OperationTally { tally, ..OperationTally::named("get") }],
         ..Phase::default()
     }
@@ -31,7 +31,7 @@ fn discovery(edge: Signal) -> Report {
         stage(PhaseKind::Confirm, 390.0, 15.0, 18, None),
     ];
     let mut report = Report { profile: Profile::Discover, sizing: true, phases, ..Report::default() };
-    conclude(&mut report, &Finding { stable: Some(5), unstable: Some(2), inconclusive: None }, Ending::Finished);
+    conclude(&mut report, &Finding { stable: Some(5), unstable: Some(2), ..Finding::default() }, Ending::Finished);
     report
 }
 

@@ -1,0 +1,355 @@
+//! What a search has seen, and what may be believed on it. Nothing is thrown away: a verdict is only outweighed.
+
+use std::{ops::Range, time::Duration};
+
+use super::{LONGEST_WINDOW, Policy, SECOND, SPOILED_TRIES, Settings};
+use crate::{
+    judge::{cores_lost, spread},
+    record::{Phase, PhaseKind},
+    resources::Role,
+    rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
+    stage::Judged,
+    units::Rate,
+    work::{OUTAGE_SECONDS, Overload, WorkLog},
+};
+
+/// A rate this close above the sustained one is within the error of measuring that.
+const SUSTAINED_ERROR: f64 = 1.05;
+/// A higher rate must do this many times the work that was seen to be borrowed.
+const BORROWING_MARGIN: f64 = 1.2;
+const LONG_WINDOW_SECONDS: f64 = 4.0;
+/// Less of an overload than this does not give a rate.
+const LEAST_OVERLOAD: Overload = Overload { seconds: 0.8, answered: 5 };
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Passed,
+    Failed,
+    /// By the generator, so that it says nothing about the target.
+    Spoiled,
+}
+
+/// One stage at a rate.
+#[derive(Debug, Clone)]
+pub(super) struct Trial {
+    pub position: usize,
+    pub kind: PhaseKind,
+    pub rate: Rate,
+    pub achieved: f64,
+    pub outcome: Outcome,
+    pub is_decided: bool,
+    /// Its failures, and all its outcomes.
+    pub errors: (u64, u64),
+    pub broke_errors: bool,
+    /// Its load was too light to be the cause of a failure.
+    pub is_unloaded: bool,
+    /// The busiest target's share of its cores, or of one core for its busiest thread.
+    pub utilization: Option<f64>,
+    /// How many times more CPU the target would have had, but for other programs.
+    pub crowding: Option<f64>,
+    /// The operations a second that the target completed while it was overloaded, in this stage and its recovery.
+    /// 0 if it stopped answering before that could be measured.
+    pub throughput: Option<f64>,
+    /// Where CPU that grows with the rate would meet its rule, if the stage broke that.
+    cpu_bound: Option<f64>,
+    /// The target had to recover from it.
+    pub did_harm: bool,
+    /// The sustained rate of its time, if it ran above that for longer than any borrowing seen could explain.
+    outlasted: Option<f64>,
+    /// See [`spread`].
+    pub spread: f64,
+    /// Its part of the work log, and that of its recovery.
+    work: Range<usize>,
+    had_outage: bool,
+    /// The seconds of the whole windows that its throughput was measured over, if it was.
+    window: Option<f64>,
+    /// The seconds of its longest spell without an answer.
+    silence: f64,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Evidence {
+    trials: Vec<Trial>,
+    work: WorkLog,
+    requests_per_operation: f64,
+    /// With stages of a fixed length, every stage that passes is believed.
+    believes_every_pass: bool,
+}
+
+impl Evidence {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            trials: Vec::new(),
+            work: WorkLog::default(),
+            requests_per_operation: settings.requests_per_operation,
+            believes_every_pass: settings.policy != Policy::Adaptive,
+        }
+    }
+
+    pub fn record(&mut self, judged: &Judged, position: usize, now: Duration) {
+        let (phase, start) = (&judged.phase, self.work.end());
+        self.work.append(&judged.work, now.saturating_sub(judged.elapsed));
+        match phase.target_rate {
+            _ if phase.kind == PhaseKind::Recovery => {}
+            Some(rate) if phase.kind.is_measured() => self.trials.push(self.trial(judged, position, rate, start)),
+            _ => return,
+        }
+        let is_fragile = self.trials.iter().any(|trial| trial.did_harm);
+        let Some(trial) = self.trials.last_mut().filter(|trial| trial.outcome == Outcome::Failed) else { return };
+        trial.work.end = self.work.end();
+        let is_enough = |it: &Overload| it.seconds >= LEAST_OVERLOAD.seconds && it.answered >= LEAST_OVERLOAD.answered;
+        let overload = self.work.overload_since(trial.work.start).filter(is_enough);
+        trial.had_outage |= self.work.has_used_up_window(trial.work.start);
+        // A target that was given silence may have had its window renewed at any time in that.
+        trial.window = overload.filter(|_| trial.had_outage && !is_fragile).map(|overload| overload.seconds);
+        trial.silence = self.work.longest_silence(trial.work.start);
+        let throughput = overload.map(|it| it.answered as f64 / it.seconds / self.requests_per_operation);
+        // Random arrivals overload a target for moments, and leave it idle in between. They show only a window's end.
+        let is_telling = trial.kind != PhaseKind::Proof || (trial.had_outage && !is_fragile);
+        let throughput = throughput.filter(|rate| *rate < 0.99 * trial.rate.get()).or(trial.had_outage.then_some(0.0));
+        trial.throughput = throughput.filter(|_| is_telling);
+        if phase.kind != PhaseKind::Recovery {
+            let over = judged.cpu_over_rule.filter(|over| *over > 1.0);
+            trial.cpu_bound = over.map(|over| trial.throughput.unwrap_or(phase.achieved_rate) / over);
+        }
+    }
+
+    fn trial(&self, judged: &Judged, position: usize, rate: Rate, start: usize) -> Trial {
+        let (phase, total) = (&judged.phase, judged.phase.total());
+        let has = |signal| phase.breaches.iter().any(|breach| breach.signal == signal);
+        let outcome = match phase.generator_limit {
+            _ if phase.stable => Outcome::Passed,
+            // A quick look that shows nothing clearly is no reason to stop climbing.
+            None if judged.is_undecided && phase.kind == PhaseKind::Stage && self.passes().next().is_some() => {
+                Outcome::Passed
+            }
+            None | Some(GeneratorLimit::Cap) => Outcome::Failed,
+            Some(_) => Outcome::Spoiled,
+        };
+        let at_once = rate.get() * phase.latency.p95_ms.unwrap_or(0.0) / 1e3;
+        let exceeded = self.sustained().filter(|sustained| rate.get() > SUSTAINED_ERROR * sustained);
+        Trial {
+            position,
+            kind: phase.kind,
+            rate,
+            achieved: phase.achieved_rate,
+            outcome,
+            is_decided: !judged.is_undecided,
+            errors: (total.unexpected_failures(), total.requests.outcomes()),
+            broke_errors: has(Signal::Errors),
+            is_unloaded: at_once < 1.0 && !has(Signal::Backlog) && !has(Signal::Errors) && !judged.work.has_queued(),
+            utilization: utilization(phase),
+            crowding: crowding(phase),
+            throughput: None,
+            cpu_bound: None,
+            window: None,
+            silence: 0.0,
+            did_harm: false,
+            outlasted: exceeded.filter(|_| judged.elapsed + SECOND >= self.time_to_outlast(rate)),
+            spread: spread(&total.latency),
+            work: start..self.work.end(),
+            had_outage: judged.work.silent_for() >= OUTAGE_SECONDS.max(3.0 / rate.get()),
+        }
+    }
+
+    /// The target did not recover at once from the last stage.
+    pub fn note_harm(&mut self) {
+        self.trials.last_mut().into_iter().for_each(|trial| trial.did_harm = true);
+    }
+
+    /// The longest that a stage which failed has taken, with its recovery.
+    pub fn longest_recovery(&self) -> Duration {
+        let outages = self.trials.iter().filter(|trial| trial.had_outage || trial.did_harm);
+        Duration::from_secs_f64(outages.map(|trial| self.work.seconds(&trial.work)).fold(0.0, f64::max))
+    }
+
+    /// The stages at the plan's own arrivals, in order.
+    pub fn trials(&self) -> impl DoubleEndedIterator<Item = &Trial> {
+        self.trials.iter().filter(|trial| trial.kind != PhaseKind::Proof)
+    }
+
+    pub fn proofs(&self) -> impl DoubleEndedIterator<Item = &Trial> {
+        self.trials.iter().filter(|trial| trial.kind == PhaseKind::Proof)
+    }
+
+    fn passes(&self) -> impl Iterator<Item = &Trial> {
+        self.trials().filter(|trial| trial.outcome == Outcome::Passed)
+    }
+
+    /// The latest overload that shows the limit. One that harmed the target, and in which it did less than it had
+    /// before, shows only the harm.
+    pub fn last_overload(&self) -> Option<&Trial> {
+        let is_collapse = |trial: &Trial| {
+            trial.did_harm
+                && self.passes().any(|pass| pass.rate < trial.rate && Some(pass.rate.get()) > trial.throughput)
+        };
+        let overloads = self.trials.iter().filter(|trial| trial.throughput.is_some() && !is_collapse(trial));
+        overloads.reduce(|known, next| {
+            // Running a long window out again, in part or after a rest, gives less than the window holds.
+            let is_same_window =
+                known.window.is_some_and(|window| window >= LONG_WINDOW_SECONDS && next.silence <= 1.1 * window);
+            if is_same_window && next.throughput < known.throughput { known } else { next }
+        })
+    }
+
+    /// The rate that the target completes with nothing to borrow from.
+    pub fn sustained(&self) -> Option<f64> {
+        self.last_overload()?.throughput
+    }
+
+    /// How long a window that has just been measured takes to forget the overload. One that slides refuses even a
+    /// rate within its limit until then.
+    pub fn time_to_forget(&self) -> Duration {
+        let window = self
+            .trials
+            .last()
+            .filter(|last| last.throughput == self.sustained() && !last.did_harm)
+            .and_then(|last| last.window);
+        Duration::from_secs_f64(window.unwrap_or(0.0)).min(LONGEST_WINDOW)
+    }
+
+    /// Whether the limit is where `stable` was, by an overload that came after it or that lasted whole windows.
+    pub fn is_corroborated(&self, stable: &Trial, precision: f64) -> bool {
+        let is_near = |limit: f64| (1.0 / precision..=precision).contains(&(limit / stable.rate.get()));
+        let is_telling = |it: &&Trial| it.position > stable.position || it.window >= Some(LONG_WINDOW_SECONDS);
+        self.failures(Some(stable))
+            .filter(is_telling)
+            .any(|it| it.throughput.into_iter().chain(it.cpu_bound).any(is_near))
+    }
+
+    /// Where the limit should be: the sustained rate, or that at which CPU meets its rule if that is lower.
+    pub fn estimate(&self) -> Option<f64> {
+        let cpu_bound = self.trials().rev().find_map(|trial| trial.cpu_bound);
+        self.sustained().filter(|rate| *rate > 0.0).into_iter().chain(cpu_bound).reduce(f64::min)
+    }
+
+    /// A bound on the limit of a target whose allowance has run out once, and has been renewed.
+    pub fn highest_mean_rate(&self) -> f64 {
+        self.work.highest_mean_rate() / self.requests_per_operation
+    }
+
+    /// The rate that needs no borrowing, and the most operations beyond it that the target has done and then failed.
+    fn borrowing(&self) -> (f64, f64) {
+        let base = self.sustained().unwrap_or(0.0).max(self.stable().map_or(0.0, |stable| stable.rate.get()));
+        let failed: Vec<_> = self.trials.iter().filter(|trial| trial.throughput.is_some()).collect();
+        let counts = |position| failed.iter().any(|trial| trial.work.contains(&position));
+        (
+            base,
+            BORROWING_MARGIN * self.work.borrowed(base * self.requests_per_operation, counts)
+                / self.requests_per_operation,
+        )
+    }
+
+    /// The lowest rate that outlasts all the borrowing seen within `time`.
+    pub fn rate_to_outlast(&self, time: Duration) -> Rate {
+        let (base, borrowed) = self.borrowing();
+        Rate::clamped(base + borrowed / time.as_secs_f64())
+    }
+
+    /// Whether the target has refused everything for a while.
+    pub fn has_window(&self) -> bool {
+        self.trials.iter().any(|trial| trial.had_outage && trial.broke_errors)
+    }
+
+    /// How long a stage at `rate` must pass for, to have outlasted all the borrowing seen.
+    pub fn time_to_outlast(&self, rate: Rate) -> Duration {
+        let (base, borrowed) = self.borrowing();
+        if rate.get() <= base || self.sustained().is_some_and(|sustained| rate.get() <= SUSTAINED_ERROR * sustained) {
+            return Duration::ZERO;
+        }
+        Duration::try_from_secs_f64(borrowed / (rate.get() - base)).unwrap_or(Duration::MAX)
+    }
+
+    /// A later failure at its rate or below outweighs a pass.
+    fn standing_passes(&self) -> impl Iterator<Item = &Trial> {
+        self.passes().filter(|pass| {
+            !self
+                .trials()
+                .any(|it| it.outcome == Outcome::Failed && it.position > pass.position && it.rate <= pass.rate)
+        })
+    }
+
+    fn needs_no_borrowing(&self, pass: &Trial) -> bool {
+        self.sustained().is_none_or(|sustained| pass.rate.get() <= SUSTAINED_ERROR * sustained)
+    }
+
+    /// A long pass outweighs an earlier failure at its rate or below only if it was beyond chance, or trying again
+    /// would pass sooner or later.
+    fn is_believed(&self, pass: &Trial) -> bool {
+        let is_repeat = || {
+            self.trials()
+                .any(|it| it.outcome == Outcome::Failed && it.kind == PhaseKind::Confirm && it.rate <= pass.rate)
+        };
+        // A far lower sustained rate is that of another allowance, which had not run out then.
+        let has_outlasted = pass.outlasted.is_some_and(|then| self.sustained() >= Some(SAFETY_FACTOR * then));
+        self.believes_every_pass
+            || pass.kind == PhaseKind::Confirm
+                && (has_outlasted || self.needs_no_borrowing(pass))
+                && (pass.is_decided || !is_repeat())
+    }
+
+    /// The highest rate that is believed to last.
+    pub fn stable(&self) -> Option<&Trial> {
+        highest(self.standing_passes().filter(|pass| self.is_believed(pass)))
+    }
+
+    /// The highest rate that passed, however briefly, and that no overload has shown to be borrowed.
+    pub fn best_sustainable(&self) -> Option<&Trial> {
+        highest(self.standing_passes().filter(|pass| self.needs_no_borrowing(pass)))
+    }
+
+    /// The highest rate under `limit` that passed, however briefly.
+    pub fn best_below(&self, limit: Rate) -> Option<&Trial> {
+        highest(self.standing_passes().filter(|pass| pass.rate < limit))
+    }
+
+    /// The stages above `stable` that did not pass.
+    pub fn failures(&self, stable: Option<&Trial>) -> impl Iterator<Item = &Trial> {
+        let floor = stable.map(|stable| stable.rate);
+        let is_outweighed = |it: &Trial| {
+            it.may_be_passing() && self.passes().any(|pass| pass.position > it.position && pass.rate >= it.rate)
+        };
+        self.trials()
+            .filter(move |trial| trial.outcome != Outcome::Passed && Some(trial.rate) > floor && !is_outweighed(trial))
+    }
+
+    /// The lowest rate above `stable` that did not pass. Of several tries, the last that shows the target's limit.
+    pub fn edge(&self, stable: Option<&Trial>) -> Option<&Trial> {
+        let rank = |trial: &Trial| (trial.outcome == Outcome::Failed, trial.position);
+        self.failures(stable).min_by(|a, b| a.rate.get().total_cmp(&b.rate.get()).then(rank(b).cmp(&rank(a))))
+    }
+
+    pub fn tries_at(&self, rate: Rate) -> impl Iterator<Item = &Trial> {
+        self.trials().filter(move |trial| trial.rate == rate)
+    }
+
+    /// Whether a quick stage at this rate failed for what may have been a passing cause, and has tries left.
+    pub fn deserves_another_try(&self, edge: &Trial) -> bool {
+        let tries = if edge.outcome == Outcome::Spoiled { SPOILED_TRIES } else { 2 };
+        let is_repeated = edge.outcome == Outcome::Spoiled || (edge.may_be_passing() && !self.believes_every_pass);
+        is_repeated && self.tries_at(edge.rate).count() < tries
+    }
+}
+
+impl Trial {
+    /// The generator spoiled it, or it was a quick look that failed with no overload to explain it.
+    fn may_be_passing(&self) -> bool {
+        self.outcome == Outcome::Spoiled
+            || (self.kind == PhaseKind::Stage && self.throughput.or(self.cpu_bound).is_none())
+    }
+}
+
+fn highest<'a>(trials: impl Iterator<Item = &'a Trial>) -> Option<&'a Trial> {
+    trials.max_by(|a, b| a.rate.get().total_cmp(&b.rate.get()))
+}
+
+fn utilization(phase: &Phase) -> Option<f64> {
+    let used = phase.components.values().filter(|usage| matches!(usage.role, Role::Target | Role::Support));
+    used.flat_map(|usage| [usage.cpu_utilization, usage.busiest_thread]).flatten().reduce(f64::max)
+}
+
+fn crowding(phase: &Phase) -> Option<f64> {
+    let targets = phase.components.values().filter(|usage| usage.role == Role::Target);
+    let used = targets.filter_map(|usage| usage.cpu_used_cores).reduce(f64::max).filter(|used| *used > 0.0)?;
+    Some(1.0 + cores_lost(phase)? / used)
+}

@@ -1,0 +1,43 @@
+//! Compares a reply with those that its request had at low load, for [`loadline_core::replies`].
+
+use loadline_core::{
+    replies::{Shape, Usual, UsualReplies},
+    tally::Subject,
+};
+use loadline_plan::{Operation, Step};
+
+use super::{Audience, Performer, Run};
+use crate::{Response, Trace, trace::ReplyNote};
+
+const NOT_MODIFIED: u16 = 304;
+
+/// By the index of the operation, and then of the step.
+pub(super) struct Expected(Vec<Vec<Option<Usual>>>);
+
+impl Performer {
+    pub fn expect(&self, usual: &UsualReplies) {
+        let of_steps = |operation: &Operation| {
+            let subject =
+                |step: &Step| Subject::new(&operation.name, (operation.steps.len() > 1).then_some(&step.name));
+            operation.steps.iter().map(|step| usual.get(&subject(step)).cloned()).collect()
+        };
+        self.expected.replace(Some(Expected(self.scenario.operations.iter().map(of_steps).collect())));
+    }
+
+    /// A check of the body replaces this, and a cache's 304 is meant to be quick and empty.
+    pub(super) fn compare_reply(&self, response: &Response, step: &Step, trace: &Trace, run: &Run<'_>) {
+        let (Some(Expected(expected)), Audience::Ledger(_, operation)) = (&*self.expected.borrow(), &run.audience)
+        else {
+            return;
+        };
+        if step.check.needs_body() || response.status() == NOT_MODIFIED {
+            return;
+        }
+        let shape = || Shape::new(trace.body_bytes(), response.header("content-type"));
+        trace.note_reply(match &expected[*operation][run.step] {
+            None => Some(ReplyNote::Sample(shape())),
+            Some(usual) => (trace.wire_time() < Some(usual.quick) && !usual.shapes.has_one_like(shape()))
+                .then_some(ReplyNote::Unusual),
+        });
+    }
+}
