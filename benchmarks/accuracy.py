@@ -1,12 +1,14 @@
 """How close `discover` comes to limits that are known, and how soon."""
 
+import os
+import subprocess
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import peers
-from harness import GENERATOR_CORE, SERVER_CORE, loadline, nginx, row, serve, table
+from harness import GENERATOR_CORE, ROOT, SERVER_CORE, loadline, nginx, row, serve, table
 
 LIMITS = [50, 100, 200, 400, 800, 1500, 3000, 6000, 12_000, 20_000]
 
@@ -96,3 +98,9 @@ def patience() -> None:
         Case("sick for 2, 5 and 8 s", sick, [2, 5, 8], seconds=120),
         Case("1 s latency", slow, [4, 4, 4], tolerance=0.1, seconds=300),
     )
+
+
+def simulation() -> None:
+    """The search against targets that are drawn at random, in virtual time."""
+    test = ["cargo", "test", "--release", "--locked", "--quiet", "-p", "loadline-core", "--test", "simulated"]
+    subprocess.run([*test, "--", "drawn", "--nocapture"], cwd=ROOT, env=os.environ | {"DRAWS": "2000"}, check=True)

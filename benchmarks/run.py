@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 
-from accuracy import accuracy, cpu_accuracy, patience
+from accuracy import accuracy, cpu_accuracy, patience, simulation
 from commands import reports, start_up
 from delivery import audit_volume, receiver
 from environments import matrix, observers
 from faults import chaos_postgres, chaos_sqlite, delivery_capacity, fault_defects
+from field import field
 from generators import controller, generators
 from harness import ROOT
 from soak import soak
@@ -18,7 +19,20 @@ from tool_calls import mcp, mcp_transports
 from transports import compressed, downloads, new_connections, paced, protocols, shared_core, uploads
 from workloads import endurance, flows, streams, templates
 
-ALL = [speed, footprint, accuracy, cpu_accuracy, patience, templates, mcp, endurance, observers, matrix]
+ALL = [
+    speed,
+    footprint,
+    accuracy,
+    cpu_accuracy,
+    patience,
+    simulation,
+    field,
+    templates,
+    mcp,
+    endurance,
+    observers,
+    matrix,
+]
 ALL += [protocols, shared_core, paced, new_connections, downloads, uploads, compressed, flows, streams, mcp_transports]
 ALL += [start_up, reports, generators, controller, soak]
 ALL += [receiver, audit_volume, chaos_sqlite, chaos_postgres, fault_defects, delivery_capacity]

@@ -28,6 +28,8 @@ pub struct Stage {
     pub arrivals: Option<Arrivals>,
     /// The most requests at the target at once. The rest wait in the generator, which counts in their latency.
     pub cap: Option<u64>,
+    /// If it fails by refusals, it goes on for this long, so that the overload spans a whole window.
+    pub refusing: Duration,
 }
 
 /// A higher rate that a stage opens with. Its own rate follows with no gap, so the target must recover under load.
@@ -62,8 +64,6 @@ pub enum Until {
     Passing,
     /// It keeps every rule by more than chance.
     Decided,
-    /// The same, but after it has failed it goes on until the target stops answering, so as to use up a whole window.
-    DecidedOrRefused,
 }
 
 /// How a stage is left before its planned end. In each, no more slots are scheduled.
@@ -79,8 +79,20 @@ pub enum Leaving {
 
 impl Stage {
     pub fn new(kind: PhaseKind, load: Load, duration: Duration, judging: Judging) -> Self {
-        let (pause, ramp) = (Duration::ZERO, Duration::ZERO);
-        Self { kind, load, duration, pause, judging, burst: None, upset: None, ramp, arrivals: None, cap: None }
+        let [pause, ramp, refusing] = [Duration::ZERO; 3];
+        Self {
+            kind,
+            load,
+            duration,
+            pause,
+            judging,
+            burst: None,
+            upset: None,
+            ramp,
+            arrivals: None,
+            cap: None,
+            refusing,
+        }
     }
 }
 

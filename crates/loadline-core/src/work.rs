@@ -128,12 +128,12 @@ impl WorkLog {
     /// The overload from position `start` on.
     ///
     /// A limit that is renewed by the window is measured from one renewal to another, so that whole windows lie
-    /// between them. The first of them may be earlier than `start`.
-    pub fn overload_since(&self, start: usize) -> Option<Overload> {
+    /// between them. The first of them may be as early as position `reach`.
+    pub fn overload_since(&self, start: usize, reach: usize) -> Option<Overload> {
         let (first, last) = if self.has_used_up_window(start) {
             let own = self.renewals.partition_point(|position| *position < start);
             let last = self.renewals.len().checked_sub(1).filter(|last| *last >= own)?;
-            (self.renewals[own.min(last.checked_sub(1)?)], self.renewals[last])
+            (Some(self.renewals[own.min(last.checked_sub(1)?)]).filter(|first| *first >= reach)?, self.renewals[last])
         } else {
             let is_exhausted = |at: &usize| self.saturated[*at] && self.points[at + 1].answered > 0;
             let mut exhausted = (start..self.end().saturating_sub(1)).filter(is_exhausted);
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn a_burst_and_a_window_both_give_the_rate_that_lasts_and_what_was_borrowed() {
         for (log, allowance) in [(limited(100, 10, 1, 2000), 2000.0), (limited(100, 1000, 100, 1000), 900.0)] {
-            let Overload { seconds, answered } = log.overload_since(0).unwrap();
+            let Overload { seconds, answered } = log.overload_since(0, 0).unwrap();
             assert!((answered as f64 / seconds - 100.0).abs() < 1.0, "{answered} in {seconds} s");
             assert!((log.borrowed(100.0, |_| true) / allowance - 1.0).abs() < 0.15);
         }
@@ -204,6 +204,6 @@ mod tests {
                 is_queueing: false,
             });
         }
-        assert_eq!((log.overload_since(0), log.borrowed(0.0, |_| true)), (None, 0.0));
+        assert_eq!((log.overload_since(0, 0), log.borrowed(0.0, |_| true)), (None, 0.0));
     }
 }

@@ -12,16 +12,24 @@ use crate::{
     units::Percentile,
 };
 
-/// Below this many samples the baseline's tail is poorly known, and more are welcome.
+/// This many samples give a fair p95 of latencies that vary widely. Those that are narrow need only a few.
 pub(super) const WELL_SAMPLED: u64 = 400;
+/// A rare operation may have had fewer than this in the first stage, and takes more from the next ones.
+const FEW_SAMPLES: u64 = 10;
 
-/// Latency is narrow if its p98 is within this multiple of its median, and this much more.
-const NARROW: (f64, Duration) = (1.3, Duration::from_millis(20));
-
-/// How widely latency varies. Up to 1, a few samples tell all about it.
+/// How widely latency varies, beside what the relative rule allows. Up to 1, a short stage tells as much as a long one.
 pub fn spread(latency: &Histogram) -> f64 {
+    spread_beyond(latency, Duration::from_millis(20))
+}
+
+/// Whether a few samples do for a baseline.
+pub(super) fn is_narrow(latency: &Histogram) -> bool {
+    spread_beyond(latency, Duration::from_millis(6)) <= 1.0
+}
+
+fn spread_beyond(latency: &Histogram, jitter: Duration) -> f64 {
     let at = |percentile| latency.percentile(percentile).unwrap_or_default();
-    at(Percentile::P98).div_duration_f64(at(Percentile::P50).mul_f64(NARROW.0) + NARROW.1)
+    at(Percentile::P98).div_duration_f64(at(Percentile::P50).mul_f64(1.3) + jitter)
 }
 
 /// The p95 of each hundred samples in a row.
@@ -50,7 +58,7 @@ impl Segments {
 pub struct Baseline {
     total: LowLoad,
     subjects: BTreeMap<Subject, LowLoad>,
-    wire: Histogram,
+    mean_wire_time: Option<Duration>,
 }
 
 /// One series of latencies at low load. It is never empty.
@@ -67,9 +75,9 @@ pub(super) struct LowLoad {
 impl Baseline {
     /// `None` when nothing was timed.
     pub(super) fn new(operations: &[OperationTally]) -> Option<Self> {
-        let mut total = tally::total(operations);
-        let wire = total.timings.remove(&Timing::Wire).unwrap_or_default();
-        let mut baseline = Self { total: LowLoad::new(&total)?, subjects: BTreeMap::new(), wire };
+        let total = tally::total(operations);
+        let mean_wire_time = total.timings.get(&Timing::Wire).and_then(Histogram::mean);
+        let mut baseline = Self { total: LowLoad::new(&total)?, subjects: BTreeMap::new(), mean_wire_time };
         baseline.widen_subjects(operations);
         Some(baseline)
     }
@@ -79,10 +87,7 @@ impl Baseline {
         match baseline {
             _ if !phase.stable || phase.kind != PhaseKind::Stage => {}
             Some(baseline) => {
-                let total = phase.total();
-                if baseline.total.widen(&total) {
-                    baseline.wire.merge(total.timings.get(&Timing::Wire).unwrap_or(&Histogram::default()));
-                }
+                baseline.total.widen(&phase.total());
                 baseline.widen_subjects(&phase.operations);
             }
             None => {
@@ -95,7 +100,7 @@ impl Baseline {
     fn widen_subjects(&mut self, operations: &[OperationTally]) {
         for (subject, OperationTally { tally, .. }) in tally::subjects(operations) {
             match self.subjects.get_mut(&subject) {
-                Some(known) => drop(known.widen(tally)),
+                Some(known) => known.widen(tally),
                 None => self.subjects.extend(LowLoad::new(tally).map(|first| (subject, first))),
             }
         }
@@ -115,7 +120,7 @@ impl Baseline {
     }
 
     pub(super) fn mean_wire_time(&self) -> Option<Duration> {
-        self.wire.mean()
+        self.mean_wire_time
     }
 }
 
@@ -124,18 +129,14 @@ impl LowLoad {
         (!latency.is_empty()).then(|| Self { latency: latency.clone(), unloaded: latency.clone(), typical_p95: None })
     }
 
-    /// Returns whether the baseline's own percentiles took the samples in.
-    fn widen(&mut self, Tally { latency, .. }: &Tally) -> bool {
+    fn widen(&mut self, Tally { latency, .. }: &Tally) {
         let flat = self.at(Percentile::P50).mul_f64(1.2) + Duration::from_micros(500);
-        let is_flat = latency.percentile(Percentile::P50).is_some_and(|median| median <= flat);
-        let is_wanted = is_flat && self.latency.count() < WELL_SAMPLED;
-        if is_flat {
+        if latency.percentile(Percentile::P50).is_some_and(|median| median <= flat) {
             self.unloaded.merge(latency);
+            if self.latency.count() < FEW_SAMPLES {
+                self.latency.merge(latency);
+            }
         }
-        if is_wanted {
-            self.latency.merge(latency);
-        }
-        is_wanted
     }
 
     pub fn at(&self, percentile: Percentile) -> Duration {
@@ -151,8 +152,8 @@ impl LowLoad {
     ///
     /// A target whose slowest 5% take far longer than the rest has a p95 that jumps between the two groups
     /// at any load. Without this test, that jump would be reported as its capacity.
-    pub fn has_lighter_tail_than(&self, latency: &Histogram, limit: Duration, significance: f64) -> bool {
+    pub fn has_lighter_tail_than(&self, latency: &Histogram, limit: Duration) -> bool {
         let slow = |histogram: &Histogram| (histogram.count_above(limit), histogram.count());
-        is_clearly_commoner(slow(latency), slow(&self.unloaded), 1.5, significance)
+        is_clearly_commoner(slow(latency), slow(&self.unloaded), 1.2, 0.05)
     }
 }

@@ -172,7 +172,7 @@ impl Rule<'_> {
             Self::Relative(objective @ Objective { statistic, limit, .. }, low_load) => {
                 let found = tally.latency_at(*statistic).filter(|found| found.value > *limit)?;
                 let usual = show_duration(low_load.at(*statistic));
-                low_load.has_lighter_tail_than(&tally.latency, *limit, SIGNIFICANCE).then(|| {
+                low_load.has_lighter_tail_than(&tally.latency, *limit).then(|| {
                     timed(
                         Signal::Latency,
                         objective,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{
     Finding, SECOND, SPOILED_TRIES, Search, Step,
     evidence::{Outcome, Trial},
-    stages::{Purpose, lengthened, shortened, until_refused},
+    stages::{Purpose, lengthened, shortened},
 };
 use crate::{
     record::{LimitRange, PhaseKind},
@@ -191,8 +191,9 @@ impl Search {
             // This rate needs nothing that a rest could save up.
             return Stage { pause: stage.pause.max(self.evidence.time_to_forget()), ..stage };
         }
-        let stage = if self.evidence.has_window() { until_refused(stage) } else { stage };
-        lengthened(stage, needed.saturating_add(self.stages.settings.pauses))
+        let (stage, refusing) =
+            (lengthened(stage, needed.saturating_add(self.stages.settings.pauses)), self.evidence.implied_window());
+        Stage { refusing, duration: stage.duration.max(refusing + self.stages.least_hold(rate)), ..stage }
     }
 
     fn prove(&self, stable: Option<&Trial>, is_cut_short: bool) -> Step {

@@ -12,6 +12,7 @@ use crate::{
 const SIGNIFICANCE: f64 = 0.005;
 /// The lighter stages must have had enough operations to expect this many failures, or they could be free of them.
 const LEAST_EXPECTED: f64 = 6.0;
+const LEAST_SEEN: u64 = 2;
 
 pub(super) enum Found {
     AtEveryLoad(Finding),
@@ -37,13 +38,15 @@ pub(super) fn find(evidence: &Evidence, limit: Ratio) -> Option<Found> {
     let (failures, outcomes) = pooled(pool);
     let share = Ratio::of(failures, outcomes).filter(|share| *share > limit)?;
     let failed = pool.iter().find(|trial| trial.broke_errors)?;
-    let (lowest, highest) = (pool.first()?.rate, pool.last()?.rate);
+    let (lowest, highest) = (pool.first()?.rate, pool.iter().rfind(|trial| trial.errors.0 > 0)?.rate);
     // One rate alone may be an overload, and the way down from it is the search's.
     let light = &pool[..pool.partition_point(|trial| trial.rate <= highest.times(0.5))];
     if light.is_empty() {
         return None;
     } else if share.get() * (pooled(light).1 as f64) < LEAST_EXPECTED {
         return Some(Found::NeedsSamples(light.last()?.rate));
+    } else if pooled(light).0 < LEAST_SEEN {
+        return None;
     } else if chance::of_at_least((failures, outcomes), limit.get()) > SIGNIFICANCE {
         return Some(Found::NeedsSamples(highest));
     }

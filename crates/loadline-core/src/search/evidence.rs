@@ -61,6 +61,8 @@ pub(super) struct Trial {
     /// Its part of the work log, and that of its recovery.
     work: Range<usize>,
     had_outage: bool,
+    /// The window that earlier stages implied.
+    refusing: Duration,
     /// The seconds of the whole windows that its throughput was measured over, if it was.
     window: Option<f64>,
     /// The seconds of its longest spell without an answer.
@@ -95,13 +97,23 @@ impl Evidence {
             _ => return,
         }
         let is_fragile = self.trials.iter().any(|trial| trial.did_harm);
+        // The stage before may hold the renewal that began this window. With a pass in between, part went unused.
+        let before = self.trials.iter().nth_back(1).map(|before| (before.work.start, before.did_harm));
         let Some(trial) = self.trials.last_mut().filter(|trial| trial.outcome == Outcome::Failed) else { return };
         trial.work.end = self.work.end();
-        let is_enough = |it: &Overload| it.seconds >= LEAST_OVERLOAD.seconds && it.answered >= LEAST_OVERLOAD.answered;
-        let overload = self.work.overload_since(trial.work.start).filter(is_enough);
         trial.had_outage |= self.work.has_used_up_window(trial.work.start);
+        if phase.kind == PhaseKind::Recovery && !trial.had_outage {
+            return;
+        }
         // A target that was given silence may have had its window renewed at any time in that.
-        trial.window = overload.filter(|_| trial.had_outage && !is_fragile).map(|overload| overload.seconds);
+        let reach = before.filter(|(_, did_harm)| !did_harm).map_or(trial.work.start, |(start, _)| start);
+        let is_enough = |it: &Overload| it.seconds >= LEAST_OVERLOAD.seconds && it.answered >= LEAST_OVERLOAD.answered;
+        let overload = self.work.overload_since(trial.work.start, reach).filter(is_enough);
+        let spans_window = |it: &Overload| {
+            trial.had_outage || (!trial.refusing.is_zero() && it.seconds >= trial.refusing.as_secs_f64())
+        };
+        trial.window =
+            overload.filter(|it| spans_window(it) && trial.broke_errors && !trial.did_harm).map(|it| it.seconds);
         trial.silence = self.work.longest_silence(trial.work.start);
         let throughput = overload.map(|it| it.answered as f64 / it.seconds / self.requests_per_operation);
         // Random arrivals overload a target for moments, and leave it idle in between. They show only a window's end.
@@ -142,6 +154,7 @@ impl Evidence {
             crowding: crowding(phase),
             throughput: None,
             cpu_bound: None,
+            refusing: if exceeded.is_some() { self.implied_window() } else { Duration::ZERO },
             window: None,
             silence: 0.0,
             did_harm: false,
@@ -197,14 +210,11 @@ impl Evidence {
         self.last_overload()?.throughput
     }
 
-    /// How long a window that has just been measured takes to forget the overload. One that slides refuses even a
+    /// How long a window that has been measured takes to forget the last overload. One that slides refuses even a
     /// rate within its limit until then.
     pub fn time_to_forget(&self) -> Duration {
-        let window = self
-            .trials
-            .last()
-            .filter(|last| last.throughput == self.sustained() && !last.did_harm)
-            .and_then(|last| last.window);
+        let has_just_refused = self.trials.last().is_some_and(|last| last.broke_errors && last.throughput.is_some());
+        let window = self.last_overload().and_then(|overload| overload.window).filter(|_| has_just_refused);
         Duration::from_secs_f64(window.unwrap_or(0.0)).min(LONGEST_WINDOW)
     }
 
@@ -246,9 +256,11 @@ impl Evidence {
         Rate::clamped(base + borrowed / time.as_secs_f64())
     }
 
-    /// Whether the target has refused everything for a while.
-    pub fn has_window(&self) -> bool {
-        self.trials.iter().any(|trial| trial.had_outage && trial.broke_errors)
+    /// The longest window that the borrowing seen could come from. Over less, the throughput of one that slides is
+    /// only an echo of the load a window earlier.
+    pub fn implied_window(&self) -> Duration {
+        let (base, borrowed) = self.borrowing();
+        Duration::try_from_secs_f64(borrowed / base).map_or(LONGEST_WINDOW, |window| window.min(LONGEST_WINDOW))
     }
 
     /// How long a stage at `rate` must pass for, to have outlasted all the borrowing seen.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{FLOOR, LONGEST_WINDOW, Policy, SECOND, Settings};
+use super::{FLOOR, Policy, SECOND, Settings};
 use crate::{
     record::{Phase, PhaseKind},
     schedule::{Arrivals, Load},
@@ -61,6 +61,8 @@ pub(super) struct Stages {
     pub settings: Settings,
     /// The mean time for an operation at low load, without its pauses.
     latency: Duration,
+    /// The rate of a warm-up that the target kept up with.
+    warmed_at: Option<Rate>,
     has_baseline: bool,
     /// The same in the last stage that passed, less any standing queue; and the time of its quickest tenth.
     healthy: (Duration, Option<Duration>),
@@ -72,6 +74,7 @@ impl Stages {
         let mut stages = Self {
             settings,
             latency: Duration::ZERO,
+            warmed_at: None,
             has_baseline: false,
             healthy: Default::default(),
             usual_budget: USUAL_BUDGET,
@@ -102,6 +105,8 @@ impl Stages {
         };
         if !self.has_baseline {
             self.latency = self.healthy.0;
+            // Only a scout has no cap, and its one request says nothing of a rate.
+            self.warmed_at = phase.target_rate.filter(|_| phase.cap.is_some() && !had_queue);
         }
         self.has_baseline |= phase.kind == PhaseKind::Stage;
         self.allow_for(phase.target_rate.filter(|_| self.has_baseline).unwrap_or(self.start()));
@@ -143,7 +148,7 @@ impl Stages {
 
     pub fn start(&self) -> Rate {
         let usual = if self.settings.idle { USUAL_SESSIONS } else { self.one_at_a_time(USUAL_START) };
-        self.settings.start.unwrap_or(self.rounded(usual)).min(self.ceiling())
+        self.settings.start.unwrap_or(self.rounded(usual).max(self.warmed_at.unwrap_or(FLOOR))).min(self.ceiling())
     }
 
     fn one_at_a_time(&self, most: Rate) -> Rate {
@@ -292,13 +297,6 @@ pub(super) fn lengthened(stage: Stage, needed: Duration) -> Stage {
         duration: stage.duration.max(needed.saturating_add(2 * SECOND)),
         ..stage
     }
-}
-
-/// The stage, made to go on until a target that refuses has used up its window.
-pub(super) fn until_refused(stage: Stage) -> Stage {
-    let Judging::Sequential { least, .. } = stage.judging else { return stage };
-    let judging = Judging::Sequential { least, until: Until::DecidedOrRefused };
-    Stage { judging, duration: stage.duration.max(LONGEST_WINDOW), ..stage }
 }
 
 /// The stage, made to end within `available`. `None` if it could then not pass.

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     command::*,
-    stub::{HANG_UP, Stub, response},
+    stub::{HANG_UP, Stub, THEN_CLOSE, response},
 };
 
 #[test]
@@ -170,4 +170,35 @@ fn a_connection_cap_that_binds_is_not_blamed_on_the_target() {
     let run = |flags| loadline(&format!("run {} --duration 2s --slo p95=600ms {flags}", server.url));
     run("--rate 20 --connections 1 --timeout 1s").exits(5).says("--connections");
     run("--rate 24 --connections 3 --threads 2").exits(0).says("1 load thread");
+}
+
+#[test]
+fn a_run_shorter_than_its_flows_never_held_its_load() {
+    let server = Stub::always(200, "");
+    let plan = PlanFile::new(&format!(
+        "operations: {{visit: {{steps: [{{http: '{0}', think: 1s}}, {{http: '{0}'}}]}}}}",
+        server.url
+    ));
+    loadline(&format!("run {} --rate 2 --duration 1s", plan.path)).exits(5).says("never held");
+    let ended = loadline(&format!("run {} --rate 2 --duration 3s", plan.path)).exits(0).says("Rules kept");
+    assert!(!ended.file("summary.md").contains("baseline"), "a fixed run has none to judge by");
+}
+
+#[test]
+fn a_server_that_closes_after_every_reply_causes_no_error() {
+    let server = Stub::start(|_, _| response(200, "", "ok") + THEN_CLOSE);
+    for load in ["--rate max --connections 1", "--rate max --connections 4", "--rate 200"] {
+        let report = loadline(&format!("run {} -d order=1 {load} --duration 500ms", server.url)).report();
+        assert!(counts(&report)[1] > 3 && report["errors"] == json!({}), "{load}: {}", report["errors"]);
+    }
+}
+
+#[test]
+fn an_objective_can_be_set_on_a_streams_first_event() {
+    let server = Stub::start(|_, _| response(200, "content-type: text/event-stream\r\n", "data: a\n\n"));
+    let run =
+        |limit| loadline(&format!("run {} --sse --rate 5 --duration 1s --slo first_event.p95={limit}", server.url));
+    assert_eq!(run("9s").exits(0).says("first_event.p95 ≤ 9 s").report()["unit"], "streams");
+    let report = run("1us").exits(4).says("first_event.p95 was").report();
+    assert_eq!(report["phases"][0]["breaches"][0]["objective"]["metric"], "first_event");
 }

@@ -9,20 +9,20 @@ use crate::{
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_soak_names_a_leak_and_only_a_leak() {
+fn a_soak_fails_on_memory_that_would_run_out_within_a_day() {
     let _alone = alone();
     let soak = |flags| {
         let server = Served::start(&format!("queue --slots 100 {flags}"));
-        loadline(&format!("run {} --profile soak --rate 100 --duration 13s --slo p95=5s", server.url)).exits(0)
+        loadline(&format!("run {} --profile soak --rate 100 --duration 13s --slo p95=5s", server.url))
     };
     let (leaking, sound) = std::thread::scope(|scope| {
-        let leaking = scope.spawn(|| soak("--leak 10000"));
+        let leaking = scope.spawn(|| soak("--leak 100000"));
         let sound = soak("");
         (leaking.join().unwrap(), sound)
     });
-    let drift = &leaking.says("a leak of").report()["drift"]["memory"]["target"];
-    assert!((8000.0..13_000.0).contains(&number(&drift["bytes_per_operation"])), "{drift}");
-    assert_eq!(sound.says("no steady growth").report()["drift"]["memory"]["target"]["leak"], false);
+    let drift = &leaking.exits(4).says("growth of").says("would reach its limit").report()["drift"]["memory"]["target"];
+    assert!((80_000.0..130_000.0).contains(&number(&drift["bytes_per_operation"])), "{drift}");
+    assert_eq!(sound.exits(0).says("no steady growth").report()["drift"]["memory"]["target"]["growing"], false);
 }
 
 #[test]

@@ -5,10 +5,14 @@ use std::{
     net::{TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
+    time::Duration,
 };
 
 /// As a reply, closes the connection instead.
 pub const HANG_UP: &str = "hang up";
+
+/// At the end of a reply, closes the connection a moment after it, without saying so.
+pub const THEN_CLOSE: &str = "then close";
 
 pub struct Stub {
     pub url: String,
@@ -63,6 +67,12 @@ fn serve(stream: TcpStream, seen: &Mutex<Vec<String>>, reply: &dyn Fn(usize, &st
         };
         match reply(number, &request).as_str() {
             HANG_UP => return Ok(()),
+            reply if reply.ends_with(THEN_CLOSE) => {
+                (&stream).write_all(reply.trim_end_matches(THEN_CLOSE).as_bytes())?;
+                // Long enough for the next request to be sent first.
+                thread::sleep(Duration::from_micros(500));
+                return Ok(());
+            }
             reply => (&stream).write_all(reply.as_bytes())?,
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Watch;
 use crate::{
     judge::{
-        baseline::{Segments, WELL_SAMPLED, spread},
+        baseline::{Segments, WELL_SAMPLED, is_narrow, spread},
         blocks::{Blocks, Evidence},
         traffic::{breaches_of, tests},
         warming::Warming,
@@ -72,8 +72,7 @@ impl Watch {
     fn overwhelmed(&self, rate: Rate, until: Until) -> Vec<Breach> {
         let patience = SATURATED_SECONDS.max(4.0 * self.healthy_latency().as_secs_f64());
         // A stage that decides the result must sit out a pause that the rules may allow.
-        let is_stuck =
-            !matches!(until, Until::Decided | Until::DecidedOrRefused) && self.work.saturated_for() >= patience;
+        let is_stuck = until != Until::Decided && self.work.saturated_for() >= patience;
         if !is_stuck {
             return self.too_far_behind(rate).into_iter().collect();
         }
@@ -103,7 +102,7 @@ impl Watch {
             _ if !self.sequential.is_passing => false,
             Until::Sampled => self.is_sampled(),
             Until::Passing => true,
-            Until::Decided | Until::DecidedOrRefused => {
+            Until::Decided => {
                 evidence == Evidence::ClearlyKept
                     && !self.backlog.may_be_growing(self.filling_time())
                     && self.untested().is_empty()
@@ -120,7 +119,7 @@ impl Watch {
     fn is_sampled(&self) -> bool {
         let spread = spread(&self.total.latency);
         self.rules.relative_latency.is_none()
-            || spread <= 1.0
+            || is_narrow(&self.total.latency)
             || self.total.latency.count() as f64 >= WELL_SAMPLED as f64 * (spread / 2.0).clamp(1.0, 2.5)
     }
 
@@ -163,13 +162,16 @@ impl Watch {
             let is_long_enough = seconds >= MEASURED.seconds.max(6.0 * latency) && answered >= MEASURED.answered;
             is_long_enough || self.in_flight > MOST_IN_FLIGHT / 2
         };
-        let is_measured = self.work.overload_since(0).is_some_and(is_measured);
+        let is_measured = self.work.overload_since(0, 0).is_some_and(is_measured);
         let is_silent = self.work.silent_for() >= OUTAGE_SECONDS.max(3.0 * latency);
-        if until == Until::DecidedOrRefused
-            && !self.work.has_queued()
-            && self.total.error_rate() > Some(self.rules.errors)
+        let refused_for = self.work.overload_since(0, 0).map_or(0.0, |overload| overload.seconds);
+        let only_refuses =
+            !self.work.has_queued() && self.breaches.iter().all(|breach| breach.signal == Signal::Errors);
+        if only_refuses
+            && refused_for < self.stage.refusing.as_secs_f64()
+            && !(is_measured && self.work.has_used_up_window(0))
         {
-            return is_silent || (is_measured && self.work.has_used_up_window(0));
+            return is_silent;
         }
         // A step of the climb may not have filled its cap yet.
         let is_filling = until == Until::Passing && self.growing_backlog().is_some();
