@@ -138,6 +138,8 @@ pub struct Judged {
     pub is_undecided: bool,
     /// The highest CPU use of a target, as a multiple of what the CPU rule allows it.
     pub cpu_over_rule: Option<f64>,
+    /// The share of its arrivals that the slowest queue failed to serve, if that queue kept growing.
+    pub shortfall: Option<f64>,
     /// For a baseline: its p95 in a typical stretch.
     pub typical_p95: Option<Duration>,
     /// From its start until its last operation ended.

@@ -14,6 +14,8 @@ pub const OUTAGE_SECONDS: f64 = 1.2;
 /// A target that has done nothing but refuse, for this many seconds and requests, has used up a window.
 const USED_UP: (f64, u64) = (0.25, 8);
 
+const TICK_SECONDS: f64 = 0.1;
+
 /// One tick.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Point {
@@ -22,6 +24,8 @@ pub struct Point {
     /// Requests that succeeded, and operations that failed.
     pub answered: u64,
     pub failed: u64,
+    /// The seconds that the quickest of those answers took, if known.
+    pub quickest: f64,
     /// Far more requests were waiting than the target holds when it is well.
     pub is_queueing: bool,
 }
@@ -47,7 +51,10 @@ pub struct WorkLog {
 impl WorkLog {
     pub fn push(&mut self, point: Point) {
         let (least_outcomes, least_failures, least_share) = REFUSALS;
-        if point.answered > 0 {
+        // A slow reply to a request from before the refusals began is no sign that they have ended.
+        let is_straggler =
+            self.refused.1 > 0 && point.quickest > 0.0 && point.at - point.quickest <= self.refused.0 + TICK_SECONDS;
+        if point.answered > 0 && !is_straggler {
             self.renewals.extend(self.end().checked_sub(1).filter(|_| self.is_used_up()));
             self.refused = (point.at, 0);
         } else {
@@ -179,7 +186,7 @@ mod tests {
             left = if tick % period == 0 { most.min(left + renewal) } else { left };
             let answered = offered.min(left);
             left -= answered;
-            log.push(Point { at: tick as f64 / 10.0, answered, failed: offered - answered, is_queueing: false });
+            log.push(Point { at: tick as f64 / 10.0, answered, failed: offered - answered, ..Point::default() });
         }
         log
     }
@@ -201,7 +208,7 @@ mod tests {
                 at: f64::from(tick) / 10.0,
                 answered: 10,
                 failed: (tick % 5 == 0).into(),
-                is_queueing: false,
+                ..Point::default()
             });
         }
         assert_eq!((log.overload_since(0, 0), log.borrowed(0.0, |_| true)), (None, 0.0));

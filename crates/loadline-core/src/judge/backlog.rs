@@ -85,13 +85,32 @@ impl Backlog {
                     )
                 })
         };
-        // Six values in random order have at most one pair out of order once in 120 times.
         let tail = || {
-            let (from, to) = self.tail_rise::<6>(ramp, 1).filter(|(from, to)| *to > 2.0 * from)?;
+            let (from, to) = self.growing_tail(ramp)?;
             Some(format!("the slowest reply slowed from {} to {}", show_millis(from * 1e3), show_millis(to * 1e3)))
         };
         let evidence = count.or_else(delay).or_else(tail)?;
         Some(Breach::new(Signal::Backlog, format!("the backlog kept growing: {evidence}")))
+    }
+
+    /// The share of its arrivals that a growing queue fails to serve. Its replies slow by that share of the time that passes.
+    pub fn shortfall(&self, ramp: Duration) -> Option<f64> {
+        // The replies that were each the slowest so far, once they are clear of those that joined no queue.
+        let mut slowest = self.growing_tail(ramp)?.1 / 4.0;
+        let is_record = |point: &&Point| {
+            let is_record = point.slowest_seconds > slowest;
+            slowest = slowest.max(point.slowest_seconds);
+            is_record
+        };
+        let records: Vec<_> = self.points.iter().filter(is_record).collect();
+        let [first, _, .., last] = records[..] else { return None };
+        Some((last.slowest_seconds - first.slowest_seconds) / (last.seconds - first.seconds))
+            .filter(|share| *share < 0.9)
+    }
+
+    fn growing_tail(&self, ramp: Duration) -> Option<(f64, f64)> {
+        // Six values in random order have at most one pair out of order once in 120 times.
+        self.tail_rise::<6>(ramp, 1).filter(|(from, to)| *to > 2.0 * from)
     }
 
     /// Whether the slowest reply has slowed from each third to the next. That may be chance, and more time will tell.
@@ -133,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_queue_that_only_a_few_requests_join_shows_in_the_slowest_reply() {
-        let grows = |rare_millis: &mut dyn FnMut(u64) -> u64| {
+        let shortfall = |rare_millis: &mut dyn FnMut(u64) -> u64| {
             let mut backlog = Backlog::default();
             for n in 1..=200 {
                 let mut total = Tally::default();
@@ -141,11 +160,11 @@ mod tests {
                 total.succeed(Duration::from_millis(if n % 7 == 0 { rare_millis(n) } else { 40 }));
                 backlog.add(&Tick { elapsed: Duration::from_millis(100 * n), ..Tick::default() }, &total);
             }
-            backlog.breach(Rate::clamped(20.0), Duration::ZERO).is_some()
+            backlog.breach(Rate::clamped(20.0), Duration::ZERO).and(backlog.shortfall(Duration::ZERO))
         };
         let mut random = fastrand::Rng::with_seed(3);
-        assert!(grows(&mut |n| 500 + 10 * n));
-        assert!(!grows(&mut |_| random.u64(500..5000)));
+        assert!(shortfall(&mut |n| 500 + 10 * n).is_some_and(|share| (0.09..0.11).contains(&share)));
+        assert_eq!(shortfall(&mut |_| random.u64(500..5000)), None);
     }
 
     #[test]

@@ -13,23 +13,29 @@ use crate::{
 };
 
 /// This many samples give a fair p95 of latencies that vary widely. Those that are narrow need only a few.
-pub(super) const WELL_SAMPLED: u64 = 400;
+const WELL_SAMPLED: f64 = 400.0;
 /// A rare operation may have had fewer than this in the first stage, and takes more from the next ones.
 const FEW_SAMPLES: u64 = 10;
+const JITTER: Duration = Duration::from_millis(20);
 
 /// How widely latency varies, beside what the relative rule allows. Up to 1, a short stage tells as much as a long one.
 pub fn spread(latency: &Histogram) -> f64 {
-    spread_beyond(latency, Duration::from_millis(20))
+    spread_at(latency, Percentile::P98, JITTER)
 }
 
-/// Whether a few samples do for a baseline.
-pub(super) fn is_narrow(latency: &Histogram) -> bool {
-    spread_beyond(latency, Duration::from_millis(6)) <= 1.0
+/// How many samples like these make a baseline.
+pub(super) fn samples_needed(latency: &Histogram) -> u64 {
+    let is_narrow = spread_at(latency, Percentile::P98, JITTER / 3) <= 1.0;
+    if is_narrow {
+        0
+    } else {
+        (WELL_SAMPLED * (spread_at(latency, Percentile::P95, JITTER) / 1.5).clamp(1.0, 2.5)) as u64
+    }
 }
 
-fn spread_beyond(latency: &Histogram, jitter: Duration) -> f64 {
+fn spread_at(latency: &Histogram, tail: Percentile, jitter: Duration) -> f64 {
     let at = |percentile| latency.percentile(percentile).unwrap_or_default();
-    at(Percentile::P98).div_duration_f64(at(Percentile::P50).mul_f64(1.3) + jitter)
+    at(tail).div_duration_f64(at(Percentile::P50).mul_f64(1.3) + jitter)
 }
 
 /// The p95 of each hundred samples in a row.

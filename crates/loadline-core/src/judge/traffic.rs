@@ -31,6 +31,12 @@ pub(super) struct Test {
 }
 
 impl Test {
+    /// Takes back a breach of an error limit that may be chance.
+    pub fn excuse_stray_errors(&mut self) {
+        let may_be_chance = || chance::of_at_least((self.bad, self.count), self.allowed_share) > SIGNIFICANCE;
+        self.breach.take_if(|breach| breach.signal == Signal::Errors && may_be_chance());
+    }
+
     /// The bad samples beyond those allowed. Negative while there is room.
     pub fn excess(&self) -> f64 {
         self.bad as f64 - self.allowed_share * self.count as f64

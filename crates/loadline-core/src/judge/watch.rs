@@ -14,7 +14,7 @@ use super::{
     breaches::{complete, cpu_over_rule, metric_breach, usage_breaches},
     parts::{Part, culprits, uneven_limit},
     recovery::RecoveryClock,
-    traffic::{limiting_operation, traffic_breaches, untested_objectives},
+    traffic::{Test, breaches_of, limiting_operation, tests, traffic_breaches, untested_objectives},
 };
 use crate::{
     chance,
@@ -126,7 +126,16 @@ impl Watch {
         // Only a search reads it, and a soak's would grow without bound.
         if matches!(self.stage.judging, Judging::Intervals | Judging::Sequential { .. }) {
             let (at, is_queueing) = (tick.elapsed.as_secs_f64(), scheduling && self.is_queueing(tick, rate));
-            self.work.push(Point { at, answered: tick.answered, failed: total.unexpected_failures(), is_queueing });
+            // A flow's latency is not its last request's.
+            let is_of_flows = tick.operations.iter().any(|operation| !operation.steps.is_empty());
+            let quickest = total.latency.min().filter(|_| !is_of_flows).unwrap_or_default().as_secs_f64();
+            self.work.push(Point {
+                at,
+                quickest,
+                answered: tick.answered,
+                failed: total.unexpected_failures(),
+                is_queueing,
+            });
         }
         if scheduling {
             self.backlog.add(tick, &total);
@@ -273,9 +282,15 @@ impl Watch {
         self.rules.backlog.then(|| Breach::new(Signal::Backlog, detail()))
     }
 
-    /// What latency is compared with. Random arrivals raise it at any load, so a proof has nothing.
-    fn latency_baseline(&self) -> Option<&Baseline> {
-        self.baseline.as_ref().filter(|_| self.stage.kind != PhaseKind::Proof)
+    fn traffic_tests(&self) -> Vec<Test> {
+        // Random arrivals raise latency at any load, so a proof's is not compared with the baseline.
+        let baseline = self.baseline.as_ref().filter(|_| self.stage.kind != PhaseKind::Proof);
+        let mut tests = tests(&self.rules, baseline, &self.operations);
+        if let Judging::Sequential { until: Until::Sampled | Until::Passing, .. } = self.stage.judging {
+            // These are too small to judge a trickle of errors. The higher rates after them have the samples for that.
+            tests.iter_mut().for_each(Test::excuse_stray_errors);
+        }
+        tests
     }
 
     /// How long a healthy target takes to fill with its usual number of requests.
@@ -300,7 +315,7 @@ impl Watch {
     }
 
     fn total_breaches(&self, components: &BTreeMap<String, StageUsage>) -> Vec<Breach> {
-        let mut breaches = traffic_breaches(&self.rules, self.latency_baseline(), &self.operations);
+        let mut breaches = breaches_of(self.traffic_tests());
         breaches.extend(self.untested().into_iter().chain(self.growing_backlog()));
         breaches.extend(self.resource_breaches(components));
         breaches
@@ -326,7 +341,7 @@ impl Watch {
 
     /// `parts` is empty unless the load came from generators other than the controller.
     pub fn finish(self, name: &str, started_at: Timestamp, parts: &[Part]) -> Judged {
-        let components = self.stage_usages();
+        let (components, filling_time) = (self.stage_usages(), self.filling_time());
         let recovery = self.recovery.as_ref().map(|clock| clock.finish(self.window));
         // A burst is meant to break the rules. What counts is that the target keeps them again.
         let is_burst = self.stage.burst.is_some();
@@ -384,8 +399,17 @@ impl Watch {
         let cpu_over_rule = cpu_over_rule(&self.rules, &phase.components);
         let is_undecided =
             matches!(self.stage.judging, Judging::Sequential { .. }) && !self.sequential.has_decided(phase.stable);
+        let shortfall = self.backlog.shortfall(filling_time).filter(|_| self.rules.backlog);
         let typical_p95 = self.sequential.segments.typical_p95();
-        Judged { phase, work: self.work, typical_p95, is_undecided, cpu_over_rule, elapsed: self.elapsed.max(window) }
+        Judged {
+            phase,
+            work: self.work,
+            shortfall,
+            typical_p95,
+            is_undecided,
+            cpu_over_rule,
+            elapsed: self.elapsed.max(window),
+        }
     }
 
     /// The count is rounded up, so a window shorter than its slots take at the rate is stretched to fit them:

@@ -27,6 +27,8 @@ const STEP_DOWN: f64 = 0.04;
 const STEP_UP: f64 = 1.1;
 /// A step of the climb adds at most this many requests at once, or this share of those that there are.
 const QUEUE_STEP: (f64, f64) = (8.0, 0.4);
+/// How far a noisy limit may be from where it was found: one on throughput, on latency, and on a heavy tail.
+const NOISE: (f64, f64, f64) = (1.08, 1.15, 1.25);
 /// A spread of latency, as of a heavy tail.
 const VERY_VARIED: f64 = 2.5;
 /// With no overload, nothing has used up an allowance, so the highest rate is held for this many holds' time.
@@ -246,9 +248,9 @@ impl Search {
         // The more latency varies, the less a baseline and a hold of this length pin down where it breaks its rule.
         let noise = match stable.spread {
             ..=1.0 if !is_in_doubt => 1.0,
-            ..VERY_VARIED if estimate.is_some() => PRECISION,
-            ..VERY_VARIED => COARSE_PRECISION,
-            _ => COARSE_PRECISION * PRECISION,
+            ..VERY_VARIED if estimate.is_some() => NOISE.0,
+            ..VERY_VARIED => NOISE.1,
+            _ => NOISE.2,
         };
         let high = edge.map(|edge| {
             let estimate = estimate.map_or(f64::INFINITY, |estimate| estimate.max(stable.rate.get()) / AIM);

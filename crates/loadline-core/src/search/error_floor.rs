@@ -32,16 +32,21 @@ pub(super) fn find(evidence: &Evidence, limit: Ratio) -> Option<Found> {
     trials.sort_by(|a, b| a.rate.get().total_cmp(&b.rate.get()));
     // From the lowest rate up, stages are pooled until one has a clearly different share of errors.
     let differs = |a, b| is_clearly_commoner(a, b, 1.0, SIGNIFICANCE) || is_clearly_commoner(b, a, 1.0, SIGNIFICANCE);
-    let alike = (1..trials.len()).find(|next| differs(trials[*next].errors, pooled(&trials[..*next])));
-    let pool = &trials[..alike.unwrap_or(trials.len())];
+    let mut pool = Vec::new();
+    for same_rate in trials.chunk_by(|a, b| a.rate == b.rate) {
+        if differs(pooled(same_rate), pooled(&pool)) {
+            break;
+        }
+        pool.extend(same_rate);
+    }
 
-    let (failures, outcomes) = pooled(pool);
+    let (failures, outcomes) = pooled(&pool);
     let share = Ratio::of(failures, outcomes).filter(|share| *share > limit)?;
     let failed = pool.iter().find(|trial| trial.broke_errors)?;
     let (lowest, highest) = (pool.first()?.rate, pool.iter().rfind(|trial| trial.errors.0 > 0)?.rate);
     // One rate alone may be an overload, and the way down from it is the search's.
     let light = &pool[..pool.partition_point(|trial| trial.rate <= highest.times(0.5))];
-    if light.is_empty() {
+    if pooled(light).0 == 0 {
         return None;
     } else if share.get() * (pooled(light).1 as f64) < LEAST_EXPECTED {
         return Some(Found::NeedsSamples(light.last()?.rate));

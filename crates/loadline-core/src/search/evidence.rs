@@ -17,6 +17,8 @@ use crate::{
 const SUSTAINED_ERROR: f64 = 1.05;
 /// A higher rate must do this many times the work that was seen to be borrowed.
 const BORROWING_MARGIN: f64 = 1.2;
+/// A stage across the end of a window has the allowances of two.
+const WINDOW_MARGIN: f64 = 1.0 + BORROWING_MARGIN;
 const LONG_WINDOW_SECONDS: f64 = 4.0;
 /// Less of an overload than this does not give a rate.
 const LEAST_OVERLOAD: Overload = Overload { seconds: 0.8, answered: 5 };
@@ -50,8 +52,9 @@ pub(super) struct Trial {
     /// The operations a second that the target completed while it was overloaded, in this stage and its recovery.
     /// 0 if it stopped answering before that could be measured.
     pub throughput: Option<f64>,
-    /// Where CPU that grows with the rate would meet its rule, if the stage broke that.
-    cpu_bound: Option<f64>,
+    /// A lower limit that the stage points to: where CPU that grows with the rate would meet its rule, or what a
+    /// queue that only some requests join can serve.
+    bound: Option<f64>,
     /// The target had to recover from it.
     pub did_harm: bool,
     /// The sustained rate of its time, if it ran above that for longer than any borrowing seen could explain.
@@ -121,8 +124,13 @@ impl Evidence {
         let throughput = throughput.filter(|rate| *rate < 0.99 * trial.rate.get()).or(trial.had_outage.then_some(0.0));
         trial.throughput = throughput.filter(|_| is_telling);
         if phase.kind != PhaseKind::Recovery {
-            let over = judged.cpu_over_rule.filter(|over| *over > 1.0);
-            trial.cpu_bound = over.map(|over| trial.throughput.unwrap_or(phase.achieved_rate) / over);
+            let served = trial.throughput.unwrap_or(trial.rate.get());
+            let by_cpu = judged.cpu_over_rule.filter(|over| *over > 1.0).map(|over| served / over);
+            // Where all requests share one queue, its throughput says the same, and more exactly.
+            let by_queue = judged.shortfall.map(|share| (1.0 - share) * trial.rate.get());
+            let by_queue = by_queue.filter(|rate| trial.throughput.is_none_or(|throughput| *rate < 0.8 * throughput));
+            trial.bound =
+                by_cpu.into_iter().chain(by_queue).reduce(f64::min).filter(|_| trial.kind != PhaseKind::Proof);
         }
     }
 
@@ -132,7 +140,11 @@ impl Evidence {
         let outcome = match phase.generator_limit {
             _ if phase.stable => Outcome::Passed,
             // A quick look that shows nothing clearly is no reason to stop climbing.
-            None if judged.is_undecided && phase.kind == PhaseKind::Stage && self.passes().next().is_some() => {
+            None if judged.is_undecided
+                && phase.window_seconds >= phase.planned_seconds
+                && phase.kind == PhaseKind::Stage
+                && self.passes().next().is_some() =>
+            {
                 Outcome::Passed
             }
             None | Some(GeneratorLimit::Cap) => Outcome::Failed,
@@ -153,7 +165,7 @@ impl Evidence {
             utilization: utilization(phase),
             crowding: crowding(phase),
             throughput: None,
-            cpu_bound: None,
+            bound: None,
             refusing: if exceeded.is_some() { self.implied_window() } else { Duration::ZERO },
             window: None,
             silence: 0.0,
@@ -222,15 +234,13 @@ impl Evidence {
     pub fn is_corroborated(&self, stable: &Trial, precision: f64) -> bool {
         let is_near = |limit: f64| (1.0 / precision..=precision).contains(&(limit / stable.rate.get()));
         let is_telling = |it: &&Trial| it.position > stable.position || it.window >= Some(LONG_WINDOW_SECONDS);
-        self.failures(Some(stable))
-            .filter(is_telling)
-            .any(|it| it.throughput.into_iter().chain(it.cpu_bound).any(is_near))
+        self.failures(Some(stable)).filter(is_telling).any(|it| it.throughput.into_iter().chain(it.bound).any(is_near))
     }
 
-    /// Where the limit should be: the sustained rate, or that at which CPU meets its rule if that is lower.
+    /// Where the limit should be: the sustained rate, or a lower one that the latest stage with a bound points to.
     pub fn estimate(&self) -> Option<f64> {
-        let cpu_bound = self.trials().rev().find_map(|trial| trial.cpu_bound);
-        self.sustained().filter(|rate| *rate > 0.0).into_iter().chain(cpu_bound).reduce(f64::min)
+        let bound = self.trials().rev().find_map(|trial| trial.bound);
+        self.sustained().filter(|rate| *rate > 0.0).into_iter().chain(bound).reduce(f64::min)
     }
 
     /// A bound on the limit of a target whose allowance has run out once, and has been renewed.
@@ -242,12 +252,10 @@ impl Evidence {
     fn borrowing(&self) -> (f64, f64) {
         let base = self.sustained().unwrap_or(0.0).max(self.stable().map_or(0.0, |stable| stable.rate.get()));
         let failed: Vec<_> = self.trials.iter().filter(|trial| trial.throughput.is_some()).collect();
+        let margin =
+            if failed.iter().any(|it| it.had_outage && !it.did_harm) { WINDOW_MARGIN } else { BORROWING_MARGIN };
         let counts = |position| failed.iter().any(|trial| trial.work.contains(&position));
-        (
-            base,
-            BORROWING_MARGIN * self.work.borrowed(base * self.requests_per_operation, counts)
-                / self.requests_per_operation,
-        )
+        (base, margin * self.work.borrowed(base * self.requests_per_operation, counts) / self.requests_per_operation)
     }
 
     /// The lowest rate that outlasts all the borrowing seen within `time`.
@@ -346,8 +354,7 @@ impl Evidence {
 impl Trial {
     /// The generator spoiled it, or it was a quick look that failed with no overload to explain it.
     fn may_be_passing(&self) -> bool {
-        self.outcome == Outcome::Spoiled
-            || (self.kind == PhaseKind::Stage && self.throughput.or(self.cpu_bound).is_none())
+        self.outcome == Outcome::Spoiled || (self.kind == PhaseKind::Stage && self.throughput.or(self.bound).is_none())
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::Watch;
 use crate::{
     judge::{
-        baseline::{Segments, WELL_SAMPLED, is_narrow, spread},
+        baseline::{Segments, samples_needed, spread},
         blocks::{Blocks, Evidence},
-        traffic::{breaches_of, tests},
+        traffic::breaches_of,
         warming::Warming,
     },
     record::PhaseKind,
@@ -23,6 +23,8 @@ const SATURATED_SECONDS: f64 = 2.0;
 /// An overload is measured over this many seconds and answers, or until the stage has been lost for the longest time.
 const MEASURED: Overload = Overload { seconds: 1.5, answered: 60 };
 const LONGEST_OVERLOAD_SECONDS: f64 = 4.0;
+/// After this long, a queue that fails to serve this share of its arrivals is beyond doubt.
+const PLAIN_SHORTFALL: (Duration, f64) = (Duration::from_millis(3500), 0.3);
 /// A target has recovered when it answers within this multiple of its low-load p95, and this much more.
 const RECOVERED: (f64, Duration) = (1.2, Duration::from_millis(5));
 /// A hold whose latency varies widely lasts this many times as long, since a short one can pass by luck.
@@ -76,13 +78,13 @@ impl Watch {
         if !is_stuck {
             return self.too_far_behind(rate).into_iter().collect();
         }
-        let mut breaches = breaches_of(tests(&self.rules, self.latency_baseline(), &self.operations));
+        let mut breaches = breaches_of(self.traffic_tests());
         breaches.extend(self.backlog_in_flight().filter(|_| self.work.has_queued()));
         breaches
     }
 
     fn end_block(&mut self, tick: &Tick, least: Duration, until: Until) {
-        let tests = tests(&self.rules, self.latency_baseline(), &self.operations);
+        let tests = self.traffic_tests();
         let progress = (self.elapsed, self.total.requests.outcomes());
         // Flows begin to end only after their pauses.
         let growth =
@@ -92,11 +94,14 @@ impl Watch {
         let is_calm = backlog.is_none() && !self.work.is_saturated();
         self.sequential.is_passing =
             is_calm && evidence >= Evidence::Kept && self.resource_breaches(&self.stage_usages()).is_empty();
+        let grows_plainly = self.sequential.blocks.backlog_grows_steadily()
+            || (self.elapsed >= self.stage.ramp + PLAIN_SHORTFALL.0
+                && self.backlog.shortfall(self.filling_time()) > Some(PLAIN_SHORTFALL.1));
         let is_shown = match until {
             // A cold target may break any rule. That is why it is warmed.
             Until::Warm | Until::Recovered => is_calm && !self.sequential.warming.is_still_warming(),
             _ if evidence == Evidence::ClearlyBroken => return self.breaches = breaches_of(tests),
-            _ if backlog.is_some() && self.sequential.blocks.backlog_grows_steadily() => {
+            _ if backlog.is_some() && grows_plainly => {
                 return self.breaches.extend(backlog);
             }
             _ if !self.sequential.is_passing => false,
@@ -117,10 +122,7 @@ impl Watch {
     }
 
     fn is_sampled(&self) -> bool {
-        let spread = spread(&self.total.latency);
-        self.rules.relative_latency.is_none()
-            || is_narrow(&self.total.latency)
-            || self.total.latency.count() as f64 >= WELL_SAMPLED as f64 * (spread / 2.0).clamp(1.0, 2.5)
+        self.rules.relative_latency.is_none() || self.total.latency.count() >= samples_needed(&self.total.latency)
     }
 
     /// `None` once some request has been answered about as quickly as at low load.
