@@ -1,6 +1,7 @@
 """Sizes real software, which it installs under target/field: how well discoveries agree, and whether their answer holds.
 
-It needs root, Debian's PostgreSQL and micromamba. Each service has one core, and the generator the other.
+It needs root, Debian's PostgreSQL and micromamba. Each service has one core, and the generator and
+PostgreSQL share the other.
 """
 
 import json
@@ -66,7 +67,7 @@ def plan(name: str, port: int) -> list[str]:
 def shop() -> Iterator[list[str]]:
     programs, port = from_pypi("shop", "-r", str(SERVICES / "requirements.txt")), free_port()
     try:
-        url = output([*SERVER_CORE, ROOT / ".ci/postgres", "start"])
+        url = output([*GENERATOR_CORE, ROOT / ".ci/postgres", "start"])
         os.environ["DATABASE_URL"] = url.replace("postgres://", "postgresql+psycopg://") + "?sslmode=disable"
         output([programs / "python", SERVICES / "shop.py"])
         server = [str(programs / "uvicorn"), "shop:app", f"--app-dir={SERVICES}", f"--port={port}", "--no-access-log"]

@@ -17,7 +17,7 @@ mod watch;
 pub use again::{Unjudgeable, judge_again};
 pub use baseline::{Baseline, spread};
 pub use blame::explain;
-pub use neighbours::cores_lost;
+pub use neighbours::Neighbours;
 pub use parts::Part;
 pub use sampler::Sampler;
 pub use watch::Watch;

@@ -546,6 +546,11 @@ impl Phase {
         self.kind.is_measured() && !matches!(self.kind, PhaseKind::Recovery | PhaseKind::Proof)
     }
 
+    /// The busiest target's share of its cores, or of one core for its busiest thread.
+    pub fn target_utilization(&self) -> Option<f64> {
+        self.components.values().filter_map(StageUsage::target_utilization).reduce(f64::max)
+    }
+
     pub fn total(&self) -> Tally {
         tally::total(&self.operations)
     }

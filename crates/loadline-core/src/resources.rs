@@ -127,6 +127,15 @@ pub struct StageUsage {
 }
 
 impl StageUsage {
+    /// For a target: its share of its cores, or of one core for its busiest thread if that is more.
+    pub fn target_utilization(&self) -> Option<f64> {
+        self.cpu_utilization
+            .into_iter()
+            .chain(self.busiest_thread)
+            .reduce(f64::max)
+            .filter(|_| self.role == Role::Target)
+    }
+
     pub fn memory_utilization(&self) -> Option<f64> {
         share_of_limit(self.peak_working_set_bytes, self.memory_limit_bytes)
     }

@@ -9,6 +9,7 @@ mod doubling;
 mod error_floor;
 mod evidence;
 mod recovery;
+mod speed;
 mod stages;
 
 use std::time::Duration;

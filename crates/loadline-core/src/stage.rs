@@ -129,11 +129,20 @@ impl Cues {
     }
 }
 
+/// An interval in which a target used most of its CPU.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Busy {
+    pub seconds: f64,
+    /// The requests a second that it would have answered with all of it.
+    pub full_rate: f64,
+}
+
 /// A finished stage: its record, and what a search learns from it besides.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Judged {
     pub phase: Phase,
     pub work: WorkLog,
+    pub busy: Vec<Busy>,
     /// A sequential stage ran out of time before its verdict was beyond chance, and went by its totals as they stood.
     pub is_undecided: bool,
     /// The highest CPU use of a target, as a multiple of what the CPU rule allows it.

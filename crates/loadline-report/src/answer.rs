@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use loadline_core::{
-    judge::cores_lost,
+    judge::Neighbours,
     record::{GeneratorRecord, Mode, Phase, Profile, Report, Verdict},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
@@ -282,7 +282,11 @@ fn explain_errors(answer: &mut Answer, errors: &BTreeMap<String, u64>) {
 }
 
 fn caveats(answer: &mut Answer, report: &Report) {
-    if let Some(cores) = report.unstable().filter(|phase| !phase.breaches.is_empty()).and_then(cores_lost) {
+    if let Some(cores) = report
+        .unstable()
+        .filter(|phase| !phase.breaches.is_empty())
+        .and_then(|phase| Neighbours::of(&report.phases).cores_lost(phase))
+    {
         answer.advise(&format!(
             "The target waited for {} cores that other programs were using when the rules broke. On a quiet machine the limit may be higher.",
             show_number(cores)

@@ -175,7 +175,9 @@ impl Watch {
             self.judge_reading(name, rules.filter_map(|rule| metric_breach(rule, value)).collect());
         }
         self.incidents(&observation.incidents);
-        self.sequential.warming.observe(observation);
+        if let Judging::Sequential { .. } = self.stage.judging {
+            self.observe(observation);
+        }
         self.judge_pool();
     }
 
@@ -404,6 +406,7 @@ impl Watch {
         Judged {
             phase,
             work: self.work,
+            busy: self.sequential.busy,
             shortfall,
             typical_p95,
             is_undecided,

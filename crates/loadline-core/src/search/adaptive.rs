@@ -81,7 +81,13 @@ impl Search {
             .evidence
             .estimate()
             .is_some_and(|estimate| (1.0 / PRECISION..=PRECISION).contains(&(estimate / stable.rate.get())));
-        if is_at_estimate
+        if let Some(lasting) = self.evidence.cpu_limit_at_best().and(self.evidence.sustained())
+            && stable.rate.get() >= lasting / PRECISION
+        {
+            let aim = Rate::clamped(AIM * lasting).min(self.stages.ceiling());
+            let is_settled = self.samples_wanted(aim).is_zero() && stable.rate.get() <= lasting;
+            return (!is_settled && aim < edge.rate).then(|| self.hold(aim));
+        } else if is_at_estimate
             && edge.outcome == Outcome::Failed
             && failures_since < if edge.crowding.is_some() { 2 } else { 1 }
         {
@@ -177,17 +183,29 @@ impl Search {
         let failed_holds = self.evidence.failures(None).filter(|it| it.kind == PhaseKind::Confirm).count() as i32;
         let lower = edge.rate.times((1.0 - STEP_DOWN * 2f64.powi(failed_holds - 1)).max(0.5));
         let passed = self.evidence.best_below(edge.rate).map_or(edge.rate.times(0.5), |pass| pass.rate);
-        let rate = match self.evidence.sustained() {
-            _ if self.evidence.estimate().is_some() => self.untried_aim().unwrap_or(lower),
+        let rate = if self.evidence.sustained() == Some(0.0) {
             // Its allowance ran out. A rate above any that it can have will run it out again, and so time the window.
-            Some(_) => passed.min(Rate::clamped(2.0 * self.evidence.highest_mean_rate())),
-            None => passed,
+            let above_any = passed.min(Rate::clamped(2.0 * self.evidence.highest_mean_rate()));
+            above_any.max(self.evidence.rate_to_outlast(self.time_left() / 2))
+        } else if self.evidence.estimate().is_some() {
+            self.untried_aim().unwrap_or(lower)
+        } else {
+            passed
         };
         Some(rate.max(self.stages.floor()))
     }
 
+    /// How much longer the speed of a target that runs out of CPU must be measured for.
+    fn samples_wanted(&self, rate: Rate) -> Duration {
+        let pauses = self.stages.settings.pauses;
+        let wanted = self.evidence.speed.seconds_wanted((self.stages.least_hold(rate) - pauses).as_secs_f64());
+        // An interval or two at each end of a stage give no sample.
+        if wanted < 3.0 { Duration::ZERO } else { pauses + Duration::from_secs_f64(wanted) }
+    }
+
     fn hold(&self, rate: Rate) -> Stage {
-        let stage = self.stages.stage(Purpose::Hold, rate);
+        let affordable = self.time_left().saturating_sub(self.reserve(rate)) / 3;
+        let stage = lengthened(self.stages.stage(Purpose::Hold, rate), self.samples_wanted(rate).min(affordable));
         let needed = self.evidence.time_to_outlast(stage.load.level().unwrap_or(rate));
         if needed.is_zero() {
             // This rate needs nothing that a rest could save up.
@@ -254,7 +272,9 @@ impl Search {
         };
         let high = edge.map(|edge| {
             let estimate = estimate.map_or(f64::INFINITY, |estimate| estimate.max(stable.rate.get()) / AIM);
-            edge.rate.get().min(estimate) * noise * edge.crowding.unwrap_or(1.0)
+            let at_best = self.evidence.cpu_limit_at_best().map(|best| best.max(stable.rate.get()));
+            let high = at_best.map_or(edge.rate.get().min(estimate) * noise, |best| best.min(edge.rate.get() * noise));
+            high * edge.crowding.unwrap_or(1.0)
         });
         LimitRange { low: stable.achieved / noise, high }
     }

@@ -12,7 +12,6 @@ use crate::{
 const SIGNIFICANCE: f64 = 0.005;
 /// The lighter stages must have had enough operations to expect this many failures, or they could be free of them.
 const LEAST_EXPECTED: f64 = 6.0;
-const LEAST_SEEN: u64 = 2;
 
 pub(super) enum Found {
     AtEveryLoad(Finding),
@@ -50,7 +49,7 @@ pub(super) fn find(evidence: &Evidence, limit: Ratio) -> Option<Found> {
         return None;
     } else if share.get() * (pooled(light).1 as f64) < LEAST_EXPECTED {
         return Some(Found::NeedsSamples(light.last()?.rate));
-    } else if pooled(light).0 < LEAST_SEEN {
+    } else if Ratio::of(pooled(light).0, pooled(light).1) <= Some(limit) {
         return None;
     } else if chance::of_at_least((failures, outcomes), limit.get()) > SIGNIFICANCE {
         return Some(Found::NeedsSamples(highest));

@@ -2,9 +2,12 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{LONGEST_WINDOW, Policy, SECOND, SPOILED_TRIES, Settings};
+use super::{
+    LONGEST_WINDOW, Policy, SECOND, SPOILED_TRIES, Settings,
+    speed::{CpuLimit, Speed},
+};
 use crate::{
-    judge::{cores_lost, spread},
+    judge::{Neighbours, spread},
     record::{Phase, PhaseKind},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
@@ -76,6 +79,8 @@ pub(super) struct Trial {
 pub(super) struct Evidence {
     trials: Vec<Trial>,
     work: WorkLog,
+    pub speed: Speed,
+    neighbours: Neighbours,
     requests_per_operation: f64,
     /// With stages of a fixed length, every stage that passes is believed.
     believes_every_pass: bool,
@@ -86,6 +91,8 @@ impl Evidence {
         Self {
             trials: Vec::new(),
             work: WorkLog::default(),
+            speed: Speed::default(),
+            neighbours: Neighbours::default(),
             requests_per_operation: settings.requests_per_operation,
             believes_every_pass: settings.policy != Policy::Adaptive,
         }
@@ -94,6 +101,8 @@ impl Evidence {
     pub fn record(&mut self, judged: &Judged, position: usize, now: Duration) {
         let (phase, start) = (&judged.phase, self.work.end());
         self.work.append(&judged.work, now.saturating_sub(judged.elapsed));
+        self.speed.record(judged);
+        self.neighbours.learn(phase);
         match phase.target_rate {
             _ if phase.kind == PhaseKind::Recovery => {}
             Some(rate) if phase.kind.is_measured() => self.trials.push(self.trial(judged, position, rate, start)),
@@ -129,6 +138,8 @@ impl Evidence {
             // Where all requests share one queue, its throughput says the same, and more exactly.
             let by_queue = judged.shortfall.map(|share| (1.0 - share) * trial.rate.get());
             let by_queue = by_queue.filter(|rate| trial.throughput.is_none_or(|throughput| *rate < 0.8 * throughput));
+            // A slow spell of a CPU that is nearly full looks the same.
+            let by_queue = by_queue.filter(|_| trial.utilization < Some(0.8));
             trial.bound =
                 by_cpu.into_iter().chain(by_queue).reduce(f64::min).filter(|_| trial.kind != PhaseKind::Proof);
         }
@@ -162,8 +173,8 @@ impl Evidence {
             errors: (total.unexpected_failures(), total.requests.outcomes()),
             broke_errors: has(Signal::Errors),
             is_unloaded: at_once < 1.0 && !has(Signal::Backlog) && !has(Signal::Errors) && !judged.work.has_queued(),
-            utilization: utilization(phase),
-            crowding: crowding(phase),
+            utilization: phase.target_utilization(),
+            crowding: crowding(phase, self.neighbours),
             throughput: None,
             bound: None,
             refusing: if exceeded.is_some() { self.implied_window() } else { Duration::ZERO },
@@ -219,7 +230,19 @@ impl Evidence {
 
     /// The rate that the target completes with nothing to borrow from.
     pub fn sustained(&self) -> Option<f64> {
-        self.last_overload()?.throughput
+        let measured = || self.last_overload()?.throughput;
+        self.cpu_limit().map(|limit| limit.lasting() / self.requests_per_operation).or_else(measured)
+    }
+
+    /// What the target's CPU can do, unless the last overload met another limit.
+    fn cpu_limit(&self) -> Option<CpuLimit> {
+        let throughput = self.last_overload()?.throughput? * self.requests_per_operation;
+        self.speed.limit().filter(|limit| throughput > SAFETY_FACTOR * limit.mean)
+    }
+
+    /// The most that a target which is limited by its CPU does in its quicker spells.
+    pub fn cpu_limit_at_best(&self) -> Option<f64> {
+        Some(self.cpu_limit()?.at_best() / self.requests_per_operation)
     }
 
     /// How long a window that has been measured takes to forget the last overload. One that slides refuses even a
@@ -290,7 +313,11 @@ impl Evidence {
     }
 
     fn needs_no_borrowing(&self, pass: &Trial) -> bool {
-        self.sustained().is_none_or(|sustained| pass.rate.get() <= SUSTAINED_ERROR * sustained)
+        // A few seconds of an overload that came later may have been slow ones.
+        let is_noisy =
+            self.last_overload().is_some_and(|it| it.position > pass.position && pass.spread > 1.0 && !it.broke_errors);
+        let error = if is_noisy && self.cpu_limit().is_none() { SUSTAINED_ERROR.powi(3) } else { SUSTAINED_ERROR };
+        self.sustained().is_none_or(|sustained| pass.rate.get() <= error * sustained)
     }
 
     /// A long pass outweighs an earlier failure at its rate or below only if it was beyond chance, or trying again
@@ -301,7 +328,8 @@ impl Evidence {
                 .any(|it| it.outcome == Outcome::Failed && it.kind == PhaseKind::Confirm && it.rate <= pass.rate)
         };
         // A far lower sustained rate is that of another allowance, which had not run out then.
-        let has_outlasted = pass.outlasted.is_some_and(|then| self.sustained() >= Some(SAFETY_FACTOR * then));
+        let has_outlasted = pass.outlasted.is_some_and(|then| self.sustained() >= Some(SAFETY_FACTOR * then))
+            && self.cpu_limit().is_none();
         self.believes_every_pass
             || pass.kind == PhaseKind::Confirm
                 && (has_outlasted || self.needs_no_borrowing(pass))
@@ -310,7 +338,11 @@ impl Evidence {
 
     /// The highest rate that is believed to last.
     pub fn stable(&self) -> Option<&Trial> {
-        highest(self.standing_passes().filter(|pass| self.is_believed(pass)))
+        let believed = || self.standing_passes().filter(|pass| self.is_believed(pass));
+        // What the CPU can do is known more exactly than any one hold shows.
+        let most = self.cpu_limit().and(self.sustained()).unwrap_or(f64::INFINITY);
+        let is_close = |pass: &&Trial| (most / SUSTAINED_ERROR..=most).contains(&pass.rate.get());
+        highest(believed().filter(is_close)).or_else(|| highest(believed()))
     }
 
     /// The highest rate that passed, however briefly, and that no overload has shown to be borrowed.
@@ -362,13 +394,8 @@ fn highest<'a>(trials: impl Iterator<Item = &'a Trial>) -> Option<&'a Trial> {
     trials.max_by(|a, b| a.rate.get().total_cmp(&b.rate.get()))
 }
 
-fn utilization(phase: &Phase) -> Option<f64> {
-    let used = phase.components.values().filter(|usage| matches!(usage.role, Role::Target | Role::Support));
-    used.flat_map(|usage| [usage.cpu_utilization, usage.busiest_thread]).flatten().reduce(f64::max)
-}
-
-fn crowding(phase: &Phase) -> Option<f64> {
+fn crowding(phase: &Phase, neighbours: Neighbours) -> Option<f64> {
     let targets = phase.components.values().filter(|usage| usage.role == Role::Target);
     let used = targets.filter_map(|usage| usage.cpu_used_cores).reduce(f64::max).filter(|used| *used > 0.0)?;
-    Some(1.0 + cores_lost(phase)? / used)
+    Some(1.0 + neighbours.cores_lost(phase)? / used)
 }

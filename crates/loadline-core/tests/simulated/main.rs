@@ -148,6 +148,16 @@ fn a_cpu_limit_is_aimed_at_from_the_cpu_that_an_overload_used() {
 }
 
 #[test]
+fn a_cpu_whose_speed_wanders_gives_answers_that_agree() {
+    let core = Target { is_cpu: true, law: Law::Jitter(0.2), ..Target::queue(1, 0.002) };
+    Run::of(&core, 1).finds(500.0, 0.08, 70.0);
+    let wandering = Target { noise: 0.12, spell: 8.0, ..core };
+    let runs: Vec<_> = (0..10).map(|seed| Run::of(&wandering, seed)).collect();
+    // In its slowest spells it does 440 a second.
+    runs.iter().for_each(|run| _ = run.finds(440.0, 0.08, 300.0));
+}
+
+#[test]
 fn a_slow_target_is_found_within_ten_percent_in_five_minutes() {
     for seed in 0..10 {
         Run::of(&Target { law: Law::Jitter(0.01 * seed as f64), ..Target::queue(4, 1.0) }, seed).finds(4.0, 0.1, 300.0);

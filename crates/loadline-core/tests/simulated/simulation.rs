@@ -145,6 +145,7 @@ impl Simulation {
         let arrivals = stage.arrivals.unwrap_or(self.plan.arrivals);
         let mut slots = Schedule::new(rate, stage.duration, arrivals, self.random.u64(..), Shard::WHOLE).peekable();
         let mut leaving = None;
+        self.server.worked = 0.0;
         for number in 1.. {
             let mut elapsed = Duration::from_secs_f64(f64::from(number) * TICK);
             self.tick = Tick { operations: self.blank_tallies(), standing: self.waiting(), ..Tick::default() };
@@ -247,8 +248,10 @@ impl Simulation {
         }
     }
 
-    fn observe(&self, rate: f64) -> Observation {
-        let Target { workers, service, idle_cpu, .. } = self.server.target;
+    fn observe(&mut self, rate: f64) -> Observation {
+        let Target { workers, service, idle_cpu, is_cpu, .. } = self.server.target;
+        let busy = (mem::take(&mut self.server.worked) / workers as f64).min(1.0);
+        let cores = is_cpu.then(|| Usage { span_seconds: Some(1.0), cpu_utilization: Some(busy), ..Usage::default() });
         let usage = |idle: f64| Usage {
             span_seconds: Some(1.0),
             cpu_quota_cores: Some(workers as f64),
@@ -256,7 +259,7 @@ impl Simulation {
             cpu_utilization: Some((idle + rate * service / workers as f64).min(1.0)),
             ..Usage::default()
         };
-        let components = idle_cpu.map(|idle| ("target".to_owned(), usage(idle))).into_iter().collect();
+        let components = idle_cpu.map(usage).or(cores).map(|usage| ("target".to_owned(), usage)).into_iter().collect();
         Observation { components, ..Observation::default() }
     }
 }

@@ -50,8 +50,11 @@ pub struct Target {
     pub error_share: f64,
     /// This share of replies takes this much longer, at any load.
     pub slow_tail: (f64, f64),
-    /// Its speed is drawn anew every two seconds, within this share either way.
+    /// Its speed is drawn anew every two seconds and the spell, within this share either way.
     pub noise: f64,
+    pub spell: f64,
+    /// Its workers are cores, and an observer sees how busy they are.
+    pub is_cpu: bool,
     /// It begins three times as slow, and speeds up evenly over this long.
     pub warming: f64,
     /// Its workers are a CPU quota, and an observer sees it use this share of that at no load.
@@ -94,6 +97,8 @@ pub struct Server {
     admitted: VecDeque<f64>,
     hurt_at: f64,
     speed: (f64, f64),
+    /// The seconds of work that it has been given since this was last taken.
+    pub worked: f64,
 }
 
 impl Server {
@@ -109,6 +114,7 @@ impl Server {
             admitted: VecDeque::new(),
             hurt_at: f64::NEG_INFINITY,
             speed: (0.0, 1.0),
+            worked: 0.0,
         }
     }
 
@@ -139,6 +145,7 @@ impl Server {
             }
             None => {
                 let end = self.running_time(admitted) + wait + cost * self.target.service;
+                self.worked += cost * self.target.service;
                 self.free_at.pop();
                 self.free_at.push(Reverse((end * 1e9) as u64));
                 self.real_time(end).max(admitted)
@@ -172,7 +179,7 @@ impl Server {
 
     fn cost(&mut self, now: f64) -> f64 {
         if now >= self.speed.0 {
-            self.speed = (now + 2.0, 1.0 + self.target.noise * (2.0 * self.random.f64() - 1.0));
+            self.speed = (now + 2.0 + self.target.spell, 1.0 + self.target.noise * (2.0 * self.random.f64() - 1.0));
         }
         let (a, b) = (1.0 - self.random.f64(), self.random.f64());
         let drawn = match self.target.law {

@@ -53,6 +53,8 @@ def main(transport: str) -> None:
         return
     app = server.sse_app() if transport == "sse" else server.streamable_http_app()
     listener = socket.create_server(("127.0.0.1", 0))
+    # As uvicorn's own listener has it. Otherwise a reply in two writes waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     path = "sse" if transport == "sse" else "mcp"
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/{path}", flush=True)
     threading.Thread(target=exit_when_input_closes, daemon=True).start()

@@ -11,8 +11,9 @@ use crate::{
         warming::Warming,
     },
     record::PhaseKind,
+    resources::{Observation, StageUsage},
     rules::{Breach, Signal},
-    stage::{Leaving, Until},
+    stage::{Busy, Leaving, Until},
     tally::{self, MOST_IN_FLIGHT, Tally, Tick},
     units::{Percentile, Rate},
     work::{OUTAGE_SECONDS, Overload},
@@ -25,6 +26,8 @@ const MEASURED: Overload = Overload { seconds: 1.5, answered: 60 };
 const LONGEST_OVERLOAD_SECONDS: f64 = 4.0;
 /// After this long, a queue that fails to serve this share of its arrivals is beyond doubt.
 const PLAIN_SHORTFALL: (Duration, f64) = (Duration::from_millis(3500), 0.3);
+/// An interval shows what the CPU can do if it had this share of it in use, and this many answers.
+const BUSY: (f64, u64) = (0.6, 20);
 /// A target has recovered when it answers within this multiple of its low-load p95, and this much more.
 const RECOVERED: (f64, Duration) = (1.2, Duration::from_millis(5));
 /// A hold whose latency varies widely lasts this many times as long, since a short one can pass by luck.
@@ -32,7 +35,10 @@ const VARIED_HOLD: f64 = 2.5;
 
 #[derive(Debug, Default)]
 pub(super) struct Sequential {
-    pub warming: Warming,
+    pub busy: Vec<Busy>,
+    /// The time and the count of answers at the last observation.
+    observed: (Duration, u64),
+    warming: Warming,
     pub segments: Segments,
     blocks: Blocks,
     /// At the end of the latest block, no rule was broken.
@@ -48,6 +54,24 @@ impl Sequential {
 }
 
 impl Watch {
+    pub(super) fn observe(&mut self, observation: &Observation) {
+        self.sequential.warming.observe(observation);
+        let (since, before) = std::mem::replace(&mut self.sequential.observed, (self.elapsed, self.work.answered()));
+        let (seconds, answered) =
+            (self.elapsed.saturating_sub(since).as_secs_f64(), self.sequential.observed.1 - before);
+        let used = observation
+            .components
+            .values()
+            .filter_map(|usage| StageUsage::from(usage).target_utilization())
+            .reduce(f64::max);
+        // While flows build up and die away, the steps are not those of the mix.
+        let is_steady = since >= self.stage.ramp && self.elapsed <= self.window && answered >= BUSY.1;
+        let busy = used
+            .filter(|used| is_steady && *used >= BUSY.0)
+            .map(|used| Busy { seconds, full_rate: answered as f64 / seconds / used });
+        self.sequential.busy.extend(busy);
+    }
+
     pub(super) fn decide(&mut self, tick: &Tick, total: &Tally, rate: Rate, least: Duration, until: Until) {
         if until == Until::Recovered {
             self.sequential.has_passed = self.still_unwell().is_none();
@@ -160,8 +184,10 @@ impl Watch {
     /// A stage that has failed goes on under its cap, which does no harm, until it shows what the target can do.
     fn has_measured_overload(&self, failed_at: Duration, until: Until) -> bool {
         let latency = self.healthy_latency().as_secs_f64();
+        let steps = self.operations.iter().map(|operation| operation.steps.len() as u64).max().unwrap_or(0).max(1);
         let is_measured = |Overload { seconds, answered }| {
-            let is_long_enough = seconds >= MEASURED.seconds.max(6.0 * latency) && answered >= MEASURED.answered;
+            let is_long_enough =
+                seconds >= MEASURED.seconds.max(6.0 * latency) && answered >= MEASURED.answered * steps;
             is_long_enough || self.in_flight > MOST_IN_FLIGHT / 2
         };
         let is_measured = self.work.overload_since(0, 0).is_some_and(is_measured);
