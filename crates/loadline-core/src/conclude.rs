@@ -11,8 +11,8 @@ use crate::{
     units::{Percentile, Rate, show_millis, to_millis},
 };
 
-/// A fixed run must last this many times as long as its slowest operation, or its load was still building up.
-const LEAST_LENGTHS: f64 = 1.5;
+/// A stage must last this many times as long as its slowest operation, or its load was mostly still building up.
+pub const LEAST_LENGTHS: u32 = 2;
 
 /// How far a run got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -130,8 +130,8 @@ fn never_held(report: &Report, stable: &Phase) -> Option<String> {
     let medians = stable.operations.iter().filter_map(|it| it.tally.latency.percentile(Percentile::P50));
     let length = report.settings.pauses.longest_seconds + medians.max()?.as_secs_f64();
     let claims_load = report.mode == Mode::Open && matches!(report.profile, Profile::Fixed | Profile::Soak);
-    (claims_load && stable.window_seconds < LEAST_LENGTHS * length).then(|| {
-        let [length, ran, needed] = [length, stable.window_seconds, 3.0 * length].map(|it| show_millis(it * 1e3));
+    (claims_load && stable.window_seconds < f64::from(LEAST_LENGTHS) * length).then(|| {
+        let [length, ran, needed] = [length, stable.window_seconds, (f64::from(LEAST_LENGTHS) * length + 0.5).ceil()].map(|it| show_millis(it * 1e3));
         format!(
             "the full load was never held: an operation lasts up to {length} with its pauses, and load was sent for only \
              {ran}. Give a --duration of {needed} or more"
@@ -167,18 +167,23 @@ fn summarise_traffic(report: &mut Report) {
     let headline = tally::total(&report.headline_operations());
     let phases = report.headline_phases();
     let seconds: f64 = phases.iter().map(|phase| phase.window_seconds).sum();
-    report.throughput =
-        phases.iter().fold(0.0, |sum, phase| sum + completion_rate(phase) * (phase.window_seconds / seconds));
+    report.throughput = phases.iter().fold(0.0, |sum, phase| {
+        sum + completion_rate(phase, report.settings.pauses.longest_seconds) * (phase.window_seconds / seconds)
+    });
     report.latency = Latency::of(&headline);
     report.latency_histogram =
         headline.latency.buckets().map(|(edge, count)| Bucket { upper_bound_ms: to_millis(edge), count }).collect();
 }
 
 /// An overloaded stage's replies go on long after its window, so its achieved rate is one that the target never had.
-fn completion_rate(phase: &Phase) -> f64 {
-    let seconds = phase.ended_at.duration_since(phase.started_at).as_secs_f64();
+fn completion_rate(phase: &Phase, pauses: f64) -> f64 {
+    let seconds = phase.ended_at.duration_since(phase.started_at).as_secs_f64() - pauses;
     let fell_behind = phase.breaches.iter().any(|breach| breach.signal == Signal::Backlog);
-    if fell_behind { phase.achieved_rate.min(phase.requests.succeeded as f64 / seconds) } else { phase.achieved_rate }
+    if fell_behind {
+        phase.achieved_rate.min(phase.requests.succeeded as f64 / seconds.max(phase.window_seconds))
+    } else {
+        phase.achieved_rate
+    }
 }
 
 fn costs(phase: &Phase) -> impl Iterator<Item = (String, Cost)> {

@@ -166,7 +166,7 @@ impl Search {
             (Progress::Hopeless, ..) => Step::Done(Finding { unstable: Some(self.recorded - 1), ..Finding::default() }),
             (Progress::Scouting, ..) => self.within_budget(self.stages.scout(self.recorded)),
             (_, Some(warmup), _) => self.within_budget(warmup),
-            (_, _, Some(recovery)) => match recovery.next(&self.stages) {
+            (_, _, Some(recovery)) => match recovery.next(&self.stages, self.restarts > 0) {
                 recovery::Next::Try(stage) => self.within_budget(stage),
                 recovery::Next::Restart => Step::Restart,
                 recovery::Next::GiveUp(why) => self.give_up(why),
@@ -219,6 +219,11 @@ impl Search {
         if self.recovery.is_some_and(Recovery::shows_harm) {
             self.evidence.note_harm();
         }
+    }
+
+    /// Drops the evidence so far, whose failures have turned out to be none. The budget goes on.
+    pub fn begin_again(&mut self) {
+        (self.evidence, self.recovery) = (Evidence::new(&self.stages.settings), None);
     }
 
     /// The target has been restarted, and is cold again.
@@ -274,15 +279,17 @@ impl Search {
     }
 
     fn within_budget(&self, stage: Stage) -> Step {
-        stages::shortened(stage, self.time_left())
-            .map_or_else(|| self.out_of_time("a rate had been shown to last"), Step::Run)
+        stages::shortened(stage, self.time_left()).map_or_else(|| self.out_of_time(), Step::Run)
     }
 
-    fn out_of_time(&self, before: &str) -> Step {
+    fn out_of_time(&self) -> Step {
         let budget = show_duration(self.budget().unwrap_or_default());
         let unwell = if self.recovery.is_some() { ", while the target had not recovered from an overload" } else { "" };
-        let before =
-            if self.evidence.stable().is_some() { "the safe capacity had held under random arrivals" } else { before };
+        let before = if self.evidence.stable().is_some() {
+            "the safe capacity had held under random arrivals"
+        } else {
+            "a rate had been shown to last"
+        };
         self.give_up(format!("the budget of {budget} ran out before {before}{unwell}. Give a longer --budget"))
     }
 

@@ -278,7 +278,6 @@ pub fn total(operations: &[OperationTally]) -> Tally {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Subject {
     pub operation: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
 }
 

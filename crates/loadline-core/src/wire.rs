@@ -195,15 +195,23 @@ mod tests {
         let (tick, spent) = (Packer::default().pack(handover), News::Spent { cpu: SILENCE, met: Met::default() });
         let news = [News::Hello(Host::default()), News::Ready(Readiness::default()), spent, News::Tick(tick)];
         let digest = encode(&(orders, news)).iter().fold(0u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(*byte));
-        assert_eq!((PROTOCOL, digest), (1, 2_721_765_254));
+        assert_eq!((PROTOCOL, digest), (2, 2_877_127_639));
     }
 
     #[test]
     fn a_record_that_is_cut_short_or_runs_on_is_refused() {
-        let order = Order::Input { name: "file".to_owned(), piece: vec![0, 255, 10] };
-        let bytes = encode(&order);
-        assert_eq!(decode(&bytes), Ok(order));
-        assert!((0..bytes.len()).all(|length| decode::<Order>(&bytes[..length]).is_err()));
-        assert!(decode::<Order>(&[bytes, vec![0]].concat()).is_err());
+        use crate::{
+            replies::{Shape, Usual},
+            tally::Subject,
+        };
+        let usual = Usual { shapes: [Shape::new(2, None, false)].into(), quick: HEARTBEAT };
+        let expected = [None, Some("step")].map(|step| (Subject::new("operation", step), usual.clone()));
+        for order in [Order::Input { name: "file".to_owned(), piece: vec![0, 255, 10] }, Order::Expect(expected.into())]
+        {
+            let bytes = encode(&order);
+            assert_eq!(decode(&bytes), Ok(order));
+            assert!((0..bytes.len()).all(|length| decode::<Order>(&bytes[..length]).is_err()));
+            assert!(decode::<Order>(&[bytes, vec![0]].concat()).is_err());
+        }
     }
 }

@@ -5,14 +5,17 @@
 
 use std::{ops::Range, time::Duration};
 
-/// Refusals are an overload, not stray errors, when the last this many outcomes hold at least this many and this share.
-const REFUSALS: (u64, u64, f64) = (40, 3, 0.04);
+/// Refusals are an overload, and not stray errors, when the recent outcomes hold enough of them by count and by share.
+const RECENT_OUTCOMES: u64 = 40;
+const LEAST_REFUSALS: u64 = 3;
+const LEAST_REFUSED_SHARE: f64 = 0.04;
 
 /// A saturated target that has answered nothing for this long is having an outage.
 pub const OUTAGE_SECONDS: f64 = 1.2;
 
 /// A target that has done nothing but refuse, for this many seconds and requests, has used up a window.
-const USED_UP: (f64, u64) = (0.25, 8);
+const USED_UP_SECONDS: f64 = 0.25;
+const USED_UP_REFUSALS: u64 = 8;
 
 const TICK_SECONDS: f64 = 0.1;
 
@@ -42,33 +45,33 @@ pub struct WorkLog {
     points: Vec<Point>,
     /// For each point, whether the target was queueing or refusing.
     saturated: Vec<bool>,
-    /// Since the last answer: its time, and the failures.
-    refused: (f64, u64),
+    last_answer_at: f64,
+    refused_since: u64,
     /// The last position of each spell in which the target only refused, once it has answered again.
     renewals: Vec<usize>,
 }
 
 impl WorkLog {
     pub fn push(&mut self, point: Point) {
-        let (least_outcomes, least_failures, least_share) = REFUSALS;
         // A slow reply to a request from before the refusals began is no sign that they have ended.
-        let is_straggler =
-            self.refused.1 > 0 && point.quickest > 0.0 && point.at - point.quickest <= self.refused.0 + TICK_SECONDS;
+        let is_straggler = self.refused_since > 0
+            && point.quickest > 0.0
+            && point.at - point.quickest <= self.last_answer_at + TICK_SECONDS;
         if point.answered > 0 && !is_straggler {
             self.renewals.extend(self.end().checked_sub(1).filter(|_| self.is_used_up()));
-            self.refused = (point.at, 0);
+            (self.last_answer_at, self.refused_since) = (point.at, 0);
         } else {
-            self.refused.1 += point.failed;
+            self.refused_since += point.failed;
         }
         self.points.push(point);
         let (mut outcomes, mut failures) = (0, 0);
         for recent in self.points.iter().rev().take_while(|_| point.failed > 0) {
             (outcomes, failures) = (outcomes + recent.answered + recent.failed, failures + recent.failed);
-            if outcomes >= least_outcomes {
+            if outcomes >= RECENT_OUTCOMES {
                 break;
             }
         }
-        let is_refusing = failures >= least_failures && failures as f64 >= least_share * outcomes as f64;
+        let is_refusing = failures >= LEAST_REFUSALS && failures as f64 >= LEAST_REFUSED_SHARE * outcomes as f64;
         // Between single requests to a target that refuses them all, a tick may hold nothing.
         let is_unchanged = point.answered + point.failed == 0 && self.is_saturated();
         self.saturated.push(point.is_queueing || is_refusing || is_unchanged);
@@ -118,7 +121,9 @@ impl WorkLog {
     }
 
     fn is_used_up(&self) -> bool {
-        self.points.last().is_some_and(|last| last.at - self.refused.0 >= USED_UP.0 && self.refused.1 >= USED_UP.1)
+        self.points.last().is_some_and(|last| {
+            last.at - self.last_answer_at >= USED_UP_SECONDS && self.refused_since >= USED_UP_REFUSALS
+        })
     }
 
     /// Whether the target has used up a window since position `start`.

@@ -60,6 +60,8 @@ pub struct Driver<G> {
     pub baseline: Option<Baseline>,
     /// Only a search has a low load to learn the usual replies from.
     pub replies: Option<ReplyScreen>,
+    /// When a search's budget ends. Replies are not waited for beyond it.
+    pub deadline: Option<Instant>,
     /// The generator's CPU time in measured stages.
     pub cpu: Duration,
     /// One of the latest failures.
@@ -78,6 +80,7 @@ impl<G: Offer> Driver<G> {
             interrupt,
             baseline: None,
             replies: None,
+            deadline: None,
             cpu: Duration::ZERO,
             failure: None,
             has_warned: false,
@@ -97,12 +100,18 @@ impl<G: Offer> Driver<G> {
             self.report.settings.budget_seconds = budget;
             listener(Event::Budget { total, left: total.saturating_sub(began.elapsed()) });
         }
+        self.deadline = search.budget().and_then(|budget| began.checked_add(budget));
         self.generator.expect(self.replies.get_or_insert_default().usual());
         let judged = self.stage(stage.kind.name(), stage, listener).await;
         if !self.interrupt.is_cancelled() {
             Baseline::learn(&mut self.baseline, &judged);
-            self.replies.iter_mut().for_each(|replies| replies.end_stage(&judged.phase));
             search.record(&judged, began.elapsed());
+            if self.replies.as_mut().is_some_and(|replies| replies.end_stage(&judged.phase)) {
+                listener(Event::Notice(
+                    "the replies that were counted as degraded come at low load too, so the search begins again",
+                ));
+                search.begin_again();
+            }
         }
     }
 
@@ -123,7 +132,7 @@ impl<G: Offer> Driver<G> {
         let interval = self.report.settings.interval;
         let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);
         let (mut interval_end, mut has_left, mut abandon_at) = (interval, false, None);
-        let (mut saved_at, mut is_short_handed) = (start, false);
+        let (mut saved_at, mut is_short_handed, mut was_abandoned) = (start, false, false);
         loop {
             let progress = tokio::select! {
                 progress = self.generator.next() => Some(progress),
@@ -131,8 +140,13 @@ impl<G: Offer> Driver<G> {
                     abandon_at = Some(tokio::time::Instant::now() + GRACE);
                     None
                 }
+                () = sleep_until(self.deadline.unwrap_or(start).into()), if self.deadline.is_some() && abandon_at.is_none() => {
+                    abandon_at = Some(tokio::time::Instant::now() + GRACE);
+                    None
+                }
                 () = sleep_until(abandon_at.unwrap_or(start.into())), if abandon_at.is_some() => {
                     self.generator.abandon();
+                    was_abandoned = true;
                     abandon_at = abandon_at.map(|at| at + 100 * GRACE);
                     None
                 }
@@ -186,8 +200,10 @@ impl<G: Offer> Driver<G> {
         }
         self.baseline = watch.baseline().cloned();
         let mut judged = watch.finish(name, started_at, self.generator.parts());
-        if abandon_at.is_some() {
-            (judged.phase.stable, judged.phase.reason) = (false, Some("interrupted".to_owned()));
+        let is_interrupted = abandon_at.is_some() && self.interrupt.is_cancelled();
+        if is_interrupted || (was_abandoned && judged.phase.stable) {
+            let reason = if is_interrupted { "interrupted" } else { "the budget ended before its replies had come" };
+            (judged.phase.stable, judged.phase.reason) = (false, Some(reason.to_owned()));
         }
         if !judged.phase.stable {
             self.generator.shed();

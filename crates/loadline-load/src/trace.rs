@@ -13,8 +13,9 @@ use loadline_core::{
 /// What a search is told of a reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ReplyNote {
-    /// No usual replies are known yet.
-    Sample(Shape),
+    /// Like no usual reply.
+    New(Shape),
+    /// The same, and far quicker.
     Unusual,
 }
 
@@ -69,7 +70,9 @@ impl Trace {
     /// For a success that took `latency`.
     pub(crate) fn record_reply(&self, tally: &mut Tally, latency: Duration) {
         match self.reply.get() {
-            Some(ReplyNote::Sample(shape)) => tally.replies.get_or_insert_default().shapes.add(shape),
+            Some(ReplyNote::New(shape)) => {
+                tally.replies.get_or_insert_default().add_new(shape, self.wire_time().unwrap_or_default())
+            }
             Some(ReplyNote::Unusual) => tally.replies.get_or_insert_default().unusual.record(latency),
             None => {}
         }

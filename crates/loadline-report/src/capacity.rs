@@ -35,16 +35,20 @@ pub(crate) fn rows(answer: &mut Answer, report: &Report) {
     }
     if let Some(proof) = report.proof().filter(|_| report.safe_capacity > 0.0) {
         let p95 = proof.total().latency.percentile(Percentile::P95).map(|p95| format!(", p95 {}", show_duration(p95)));
-        let failed = report.phases.iter().rfind(|phase| phase.kind == PhaseKind::Proof && !phase.stable);
+        let failed = report.phases.iter().rfind(|phase| {
+            phase.kind == PhaseKind::Proof && !phase.breaches.is_empty() && phase.generator_limit.is_none()
+        });
         let failed = failed.and_then(|phase| {
             Some(format!(". At {}, {}", wording::rate(phase.target_rate?.get()), phase.reason.as_ref()?))
         });
-        let held = format!("the safe capacity held for {}", seconds(proof.window_seconds));
+        let held = format!(
+            "{} held for {}",
+            wording::rate(proof.target_rate.map_or(0.0, f64::from)),
+            seconds(proof.window_seconds)
+        );
         answer.row("Random arrivals", &[Some(held), p95, failed].into_iter().flatten().collect::<String>());
     }
-    let Some(stable) =
-        report.stable().filter(|_| report.mode == Mode::Open && report.settings.stage_duration_ms.is_none())
-    else {
+    let Some(stable) = report.stable().filter(|_| report.proof_phase.is_some()) else {
         return;
     };
     let warmups = report.phases.iter().take_while(|phase| phase.kind == PhaseKind::Warmup);

@@ -3,7 +3,10 @@
 use crate::{record::Phase, resources::Role};
 
 /// Less than this share of what the target used, or this many cores, is the ordinary cost of sharing a machine.
-const NOTABLE: (f64, f64) = (0.15, 0.1);
+const NOTABLE_SHARE: f64 = 0.15;
+const NOTABLE_CORES: f64 = 0.1;
+/// A target that used less than this share of a core was not held up by the lack of one, however long it waited.
+const BUSY_SHARE: f64 = 0.25;
 
 /// What the programs that are not observed used in the lightest and the busiest stable stage, each with its rate.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,7 +43,8 @@ impl Neighbours {
             let waited = target.cpu_waiting_cores.unwrap_or(if is_host_full { others } else { 0.0 });
             // Its threads also wait for each other, and for cores that it could not have had anyway.
             let (used, allowed) = (target.cpu_used_cores?, target.cpu_quota_cores.or(target.cpu_available_cores)?);
-            Some(waited.min(others).min(allowed - used)).filter(|lost| *lost > NOTABLE.1.max(NOTABLE.0 * used))
+            Some(waited.min(others).min(allowed - used))
+                .filter(|lost| used >= BUSY_SHARE * allowed.min(1.0) && *lost > NOTABLE_CORES.max(NOTABLE_SHARE * used))
         });
         lost.reduce(f64::max)
     }
@@ -70,6 +74,7 @@ mod tests {
         let lost = |used, waited, others| Neighbours::default().cores_lost(&stage(100.0, used, waited, others));
         assert_eq!(lost(0.5, 0.5, 0.5), Some(0.5), "a neighbour on its core");
         assert_eq!(lost(0.9, 0.01, 1.0), None, "a neighbour on another core");
+        assert_eq!(lost(0.03, 0.3, 1.5), None, "a target that needs no CPU");
         assert_eq!(lost(0.98, 3.0, 1.0), None, "its own threads");
     }
 

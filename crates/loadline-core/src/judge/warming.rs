@@ -10,11 +10,13 @@ use crate::{
 };
 
 /// The latest half of the warm-up is looked at, within these bounds in seconds.
-const WINDOW: (f64, f64) = (3.0, 10.0);
+const SHORTEST_WINDOW: f64 = 3.0;
+const LONGEST_WINDOW: f64 = 10.0;
 /// Latency has fallen if by this share, which is two of a histogram's buckets.
 const LEAST_FALL: f64 = 0.015;
 /// CPU time has fallen if by this share in each of the last two readings, and by this many cores in all.
-const LEAST_CPU_FALL: (f64, f64) = (0.1, 0.02);
+const CPU_FALL_SHARE: f64 = 0.1;
+const CPU_FALL_CORES: f64 = 0.02;
 
 #[derive(Debug, Default)]
 pub(super) struct Warming {
@@ -37,13 +39,12 @@ impl Warming {
 
     pub fn is_still_warming(&self) -> bool {
         let now = self.latencies.last().map_or(0.0, |(at, _)| *at);
-        let recent = self.latencies.iter().filter(|(at, _)| *at > now - (now / 2.0).clamp(WINDOW.0, WINDOW.1));
+        let recent =
+            self.latencies.iter().filter(|(at, _)| *at > now - (now / 2.0).clamp(SHORTEST_WINDOW, LONGEST_WINDOW));
         let fall = Trend::of(recent.map(|(at, latency)| (*at, -latency)));
-        let (share, cores) = LEAST_CPU_FALL;
         fall.is_some_and(|fall| fall.is_rising && fall.growth() > LEAST_FALL * -fall.from)
-            || self
-                .cores
-                .last_chunk()
-                .is_some_and(|[a, b, c]| *b < (1.0 - share) * a && *c < (1.0 - share) * b && a - c > cores)
+            || self.cores.last_chunk().is_some_and(|[a, b, c]| {
+                *b < (1.0 - CPU_FALL_SHARE) * a && *c < (1.0 - CPU_FALL_SHARE) * b && a - c > CPU_FALL_CORES
+            })
     }
 }

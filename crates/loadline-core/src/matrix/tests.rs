@@ -108,7 +108,7 @@ fn probes_narrow_the_bracket_and_are_held_to_the_baseline() {
     };
     let mut entry = Entry::begun(matrix(&[1.0], &[1.0], 1).order().remove(0));
     entry.record_discovery(&discovery, "discovery", "api");
-    for (expected, p95) in [(150.0, 12.0), (175.0, 25.0)] {
+    for (expected, p95) in [(150.0, 12.0), (175.0, 45.0)] {
         let rate = entry.next_probe(2).unwrap();
         assert_eq!(rate.get(), expected);
         let latency = Latency { p95_ms: Some(p95), ..Latency::default() };

@@ -26,13 +26,17 @@ const STEP_DOWN: f64 = 0.04;
 /// A rate that held is tested against one at least this many times as high.
 const STEP_UP: f64 = 1.1;
 /// A step of the climb adds at most this many requests at once, or this share of those that there are.
-const QUEUE_STEP: (f64, f64) = (8.0, 0.4);
-/// How far a noisy limit may be from where it was found: one on throughput, on latency, and on a heavy tail.
-const NOISE: (f64, f64, f64) = (1.08, 1.15, 1.25);
+const STEP_REQUESTS: f64 = 8.0;
+const STEP_SHARE: f64 = 0.4;
+/// How many times higher or lower than it was found a noisy limit may be.
+const THROUGHPUT_NOISE: f64 = 1.08;
+const LATENCY_NOISE: f64 = 1.15;
+const HEAVY_TAIL_NOISE: f64 = 1.25;
 /// A spread of latency, as of a heavy tail.
 const VERY_VARIED: f64 = 2.5;
-/// With no overload, nothing has used up an allowance, so the highest rate is held for this many holds' time.
-const UNOPPOSED_HOLDS: u32 = 6;
+/// With no overload, nothing has used up an allowance. One of a minute lasts for 140 s at a rate whose safe share is
+/// just over the limit, so the highest rate is held for longer than that.
+const UNOPPOSED_HOLD: Duration = Duration::from_secs(150);
 
 impl Search {
     pub(super) fn adaptive_step(&self) -> Step {
@@ -131,8 +135,8 @@ impl Search {
         let steps: Vec<_> = self.evidence.trials().filter(is_of_this_climb).collect();
         let top = *steps.last()?;
         if top.rate >= self.stages.ceiling() {
-            let longest = self.time_left().saturating_sub(self.reserve(top.rate)) / 2;
-            let hold = (UNOPPOSED_HOLDS * self.stages.least_hold(top.rate)).min(longest);
+            let available = self.time_left().saturating_sub(self.reserve(top.rate) + self.stages.least_hold(top.rate));
+            let hold = available.min(UNOPPOSED_HOLD.max(self.budget()? / 2));
             let is_held = steps.iter().any(|it| it.rate == top.rate && it.kind == PhaseKind::Confirm);
             return (!is_held).then(|| lengthened(self.hold(top.rate), hold));
         }
@@ -144,7 +148,7 @@ impl Search {
         let by_queue = if widest > 2.0 || self.stages.settings.idle {
             widest
         } else {
-            1.0 + (QUEUE_STEP.0 / self.stages.at_once(top.rate)).max(QUEUE_STEP.1)
+            1.0 + (STEP_REQUESTS / self.stages.at_once(top.rate)).max(STEP_SHARE)
         };
         let rate = top.rate.times(widest.min(by_cpu).min(by_queue)).max(self.above(top.rate));
         Some(self.stages.stage(Purpose::Climb, rate.min(self.stages.ceiling())))
@@ -184,7 +188,8 @@ impl Search {
         let lower = edge.rate.times((1.0 - STEP_DOWN * 2f64.powi(failed_holds - 1)).max(0.5));
         let passed = self.evidence.best_below(edge.rate).map_or(edge.rate.times(0.5), |pass| pass.rate);
         let rate = if self.evidence.sustained() == Some(0.0) {
-            // Its allowance ran out. A rate above any that it can have will run it out again, and so time the window.
+            // The target used up a window of unknown length. A rate that is surely over its limit uses up the next one
+            // too, and the time from one renewal to the next is then the window.
             let above_any = passed.min(Rate::clamped(2.0 * self.evidence.highest_mean_rate()));
             above_any.max(self.evidence.rate_to_outlast(self.time_left() / 2))
         } else if self.evidence.estimate().is_some() {
@@ -219,7 +224,7 @@ impl Search {
     fn prove(&self, stable: Option<&Trial>, is_cut_short: bool) -> Step {
         let Some(stable) = stable else {
             let has_no_rate = Step::Done(Finding { stable: None, ..self.finding_so_far() });
-            return if is_cut_short { self.out_of_time("a rate had been shown to last") } else { has_no_rate };
+            return if is_cut_short { self.out_of_time() } else { has_no_rate };
         };
         let proofs: Vec<_> = self.evidence.proofs().filter(|proof| proof.position > stable.position).collect();
         let rate = match proofs.last() {
@@ -230,15 +235,26 @@ impl Search {
                 return self.give_up("no rate kept the rules under random arrivals".to_owned());
             }
             Some(proof) if proof.outcome == Outcome::Spoiled && proofs.len() < SPOILED_TRIES => proof.rate,
-            Some(proof) => self.stages.rounded(proof.rate.times(self.retreat(proof)).max(self.stages.floor())),
+            Some(proof) => self.stages.rounded(self.retreat(proof, &proofs).max(self.stages.floor())),
         };
         self.within_budget(self.stages.stage(Purpose::Proof, rate))
     }
 
-    /// The share of a failed proof's rate to try next. It is smaller the further the errors were over their limit.
-    fn retreat(&self, proof: &Trial) -> f64 {
-        let errors = proof.errors.0 as f64 / proof.errors.1.max(1) as f64;
-        (self.stages.settings.errors.get() / errors).cbrt().min(0.8).max(0.4)
+    /// The rate to try after the `last` of `proofs` has failed. It is lower the further the errors were over their limit.
+    fn retreat(&self, last: &Trial, proofs: &[&Trial]) -> Rate {
+        let (limit, errors) = (self.stages.settings.errors.get(), last.errors.0 as f64 / last.errors.1.max(1) as f64);
+        let lower = last.rate.times(if errors > limit { (limit / errors).cbrt().clamp(0.4, 0.8) } else { 0.8 });
+        let samples = lower.get() * self.stages.stage(Purpose::Proof, lower).duration.as_secs_f64();
+        if !last.broke_errors || samples * limit >= 3.0 {
+            return lower;
+        }
+        // A stage that small would pass by luck. Errors fall at least in proportion to the rate, so the failed stages
+        // together give a rate at which they would be half of the limit.
+        let (failures, load) = proofs.iter().fold((0.0, 0.0), |(failures, load), proof| {
+            (failures + proof.errors.0 as f64, load + proof.errors.1 as f64 * proof.rate.get())
+        });
+        let own = last.rate.times(limit / errors / 2.0);
+        lower.min(Rate::clamped(limit / 2.0 * load / failures).max(own))
     }
 
     fn done(&self, stable: &Trial, proof: Option<&Trial>, is_cut_short: bool) -> Step {
@@ -249,6 +265,15 @@ impl Search {
             let rate = show_number(pass.rate.get());
             format!("The target took {rate}/s for a moment, on a burst allowance or a buffer. That is not counted as capacity.")
         }));
+        if self.evidence.proofs().any(|it| it.position > stable.position && it.outcome == Outcome::Failed) {
+            finding.notes.push("The target takes bursts badly, so with independent users it is safe only further below its limit than usual.".to_owned());
+        }
+        if self.evidence.edge(Some(stable)).is_none() && !self.stages.settings.idle {
+            finding.notes.push(
+                "The target was never overloaded, so a burst allowance that outlasts this run is not ruled out."
+                    .to_owned(),
+            );
+        }
         Step::Done(if is_cut_short { self.noting_budget(finding) } else { finding })
     }
 
@@ -266,9 +291,9 @@ impl Search {
         // The more latency varies, the less a baseline and a hold of this length pin down where it breaks its rule.
         let noise = match stable.spread {
             ..=1.0 if !is_in_doubt => 1.0,
-            ..VERY_VARIED if estimate.is_some() => NOISE.0,
-            ..VERY_VARIED => NOISE.1,
-            _ => NOISE.2,
+            ..VERY_VARIED if estimate.is_some() => THROUGHPUT_NOISE,
+            ..VERY_VARIED => LATENCY_NOISE,
+            _ => HEAVY_TAIL_NOISE,
         };
         let high = edge.map(|edge| {
             let estimate = estimate.map_or(f64::INFINITY, |estimate| estimate.max(stable.rate.get()) / AIM);

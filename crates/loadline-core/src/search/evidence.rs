@@ -108,19 +108,29 @@ impl Evidence {
             Some(rate) if phase.kind.is_measured() => self.trials.push(self.trial(judged, position, rate, start)),
             _ => return,
         }
-        let is_fragile = self.trials.iter().any(|trial| trial.did_harm);
-        // The stage before may hold the renewal that began this window. With a pass in between, part went unused.
-        let before = self.trials.iter().nth_back(1).map(|before| (before.work.start, before.did_harm));
+        self.measure_overload(judged);
+    }
+
+    /// Works out what the last trial shows of the limit, if it failed. `judged` is its stage, or one of its recovery.
+    fn measure_overload(&mut self, judged: &Judged) {
+        let is_recovery = judged.phase.kind == PhaseKind::Recovery;
+        let has_been_harmed = self.trials.iter().any(|trial| trial.did_harm);
+        // A window's last renewal counts only if it ended the trial before this one. Otherwise part of the window went
+        // unused, or it was renewed unseen while a harmed target was left alone.
+        let previous =
+            self.trials.iter().nth_back(1).filter(|previous| !previous.did_harm).map(|previous| previous.work.start);
         let Some(trial) = self.trials.last_mut().filter(|trial| trial.outcome == Outcome::Failed) else { return };
         trial.work.end = self.work.end();
         trial.had_outage |= self.work.has_used_up_window(trial.work.start);
-        if phase.kind == PhaseKind::Recovery && !trial.had_outage {
+        // Random arrivals leave a target idle between their bursts, so a proof shows only the end of a window.
+        let shows_limit = trial.kind != PhaseKind::Proof || (trial.had_outage && !has_been_harmed);
+        let has_died = judged.phase.breaches.iter().any(|breach| breach.signal == Signal::Restart);
+        if !shows_limit || has_died || (is_recovery && !trial.had_outage) {
             return;
         }
-        // A target that was given silence may have had its window renewed at any time in that.
-        let reach = before.filter(|(_, did_harm)| !did_harm).map_or(trial.work.start, |(start, _)| start);
         let is_enough = |it: &Overload| it.seconds >= LEAST_OVERLOAD.seconds && it.answered >= LEAST_OVERLOAD.answered;
-        let overload = self.work.overload_since(trial.work.start, reach).filter(is_enough);
+        let overload =
+            self.work.overload_since(trial.work.start, previous.unwrap_or(trial.work.start)).filter(is_enough);
         let spans_window = |it: &Overload| {
             trial.had_outage || (!trial.refusing.is_zero() && it.seconds >= trial.refusing.as_secs_f64())
         };
@@ -128,20 +138,10 @@ impl Evidence {
             overload.filter(|it| spans_window(it) && trial.broke_errors && !trial.did_harm).map(|it| it.seconds);
         trial.silence = self.work.longest_silence(trial.work.start);
         let throughput = overload.map(|it| it.answered as f64 / it.seconds / self.requests_per_operation);
-        // Random arrivals overload a target for moments, and leave it idle in between. They show only a window's end.
-        let is_telling = trial.kind != PhaseKind::Proof || (trial.had_outage && !is_fragile);
-        let throughput = throughput.filter(|rate| *rate < 0.99 * trial.rate.get()).or(trial.had_outage.then_some(0.0));
-        trial.throughput = throughput.filter(|_| is_telling);
-        if phase.kind != PhaseKind::Recovery {
-            let served = trial.throughput.unwrap_or(trial.rate.get());
-            let by_cpu = judged.cpu_over_rule.filter(|over| *over > 1.0).map(|over| served / over);
-            // Where all requests share one queue, its throughput says the same, and more exactly.
-            let by_queue = judged.shortfall.map(|share| (1.0 - share) * trial.rate.get());
-            let by_queue = by_queue.filter(|rate| trial.throughput.is_none_or(|throughput| *rate < 0.8 * throughput));
-            // A slow spell of a CPU that is nearly full looks the same.
-            let by_queue = by_queue.filter(|_| trial.utilization < Some(0.8));
-            trial.bound =
-                by_cpu.into_iter().chain(by_queue).reduce(f64::min).filter(|_| trial.kind != PhaseKind::Proof);
+        trial.throughput =
+            throughput.filter(|rate| *rate < 0.99 * trial.rate.get()).or(trial.had_outage.then_some(0.0));
+        if !is_recovery && trial.kind != PhaseKind::Proof {
+            trial.bound = trial.lower_limit(judged);
         }
     }
 
@@ -320,14 +320,14 @@ impl Evidence {
         self.sustained().is_none_or(|sustained| pass.rate.get() <= error * sustained)
     }
 
-    /// A long pass outweighs an earlier failure at its rate or below only if it was beyond chance, or trying again
-    /// would pass sooner or later.
+    /// A hold is believed if its work cannot have been borrowed. Where a hold has failed at its rate or below, it must
+    /// also have passed beyond chance, since a narrow pass would come sooner or later by trying again.
     fn is_believed(&self, pass: &Trial) -> bool {
         let is_repeat = || {
             self.trials()
                 .any(|it| it.outcome == Outcome::Failed && it.kind == PhaseKind::Confirm && it.rate <= pass.rate)
         };
-        // A far lower sustained rate is that of another allowance, which had not run out then.
+        // If the sustained rate has since dropped far, a second allowance has run out, which this hold did not outlast.
         let has_outlasted = pass.outlasted.is_some_and(|then| self.sustained() >= Some(SAFETY_FACTOR * then))
             && self.cpu_limit().is_none();
         self.believes_every_pass
@@ -384,6 +384,18 @@ impl Evidence {
 }
 
 impl Trial {
+    /// See [`Trial::bound`].
+    fn lower_limit(&self, judged: &Judged) -> Option<f64> {
+        let served = self.throughput.unwrap_or(self.rate.get());
+        let by_cpu = judged.cpu_over_rule.filter(|over| *over > 1.0).map(|over| served / over);
+        // Where all requests share one queue, its throughput says the same more exactly. And a slow spell of a CPU that
+        // is nearly full only looks like such a queue.
+        let is_its_own_queue =
+            |rate: &f64| self.throughput.is_none_or(|all| *rate < 0.8 * all) && self.utilization < Some(0.8);
+        let by_queue = judged.shortfall.map(|share| (1.0 - share) * self.rate.get()).filter(is_its_own_queue);
+        by_cpu.into_iter().chain(by_queue).reduce(f64::min)
+    }
+
     /// The generator spoiled it, or it was a quick look that failed with no overload to explain it.
     fn may_be_passing(&self) -> bool {
         self.outcome == Outcome::Spoiled || (self.kind == PhaseKind::Stage && self.throughput.or(self.bound).is_none())

@@ -76,11 +76,12 @@ impl Recovery {
         self.has_queued && (self.is_jammed || self.failed_tries > 0)
     }
 
-    pub fn next(self, stages: &Stages) -> Next {
+    pub fn next(self, stages: &Stages, has_needed_restart: bool) -> Next {
         match self.failed_tries {
+            _ if self.is_jammed && self.has_queued && has_needed_restart => Next::Restart,
             // Refusals cost it nothing, and the moment at which they end is the measure of its window.
             0 if !self.has_queued && self.silence.is_zero() => Next::Try(stages.single_requests(3, LONGEST_WINDOW)),
-            2.. if self.is_jammed && stages.settings.can_restart => Next::Restart,
+            1.. if self.is_jammed && stages.settings.can_restart => Next::Restart,
             TRIES.. => Next::GiveUp(format!(
                 "the target had not recovered {} after an overload. Restart it, and give a --max-rate below the last rate tried",
                 show_duration(self.waited)

@@ -14,9 +14,11 @@ const RUN_OUT: f64 = 0.9;
 const SPINNING: f64 = 0.6;
 const LEAST_SAMPLES: usize = 6;
 /// The rate that lasts is this many standard deviations under the mean, but by at most this share.
-const MARGIN: (f64, f64) = (3.0, 0.13);
-/// How many holds' worth of samples give the mean of a steady target, and of one with this margin or more.
-const HOLDS: (f64, f64) = (3.0, 9.0);
+const DEVIATIONS: f64 = 3.0;
+const WIDEST_MARGIN: f64 = 0.13;
+/// How many holds' worth of samples give the mean of a steady target, and of one with a margin of [`UNSTEADY`] or more.
+const STEADY_HOLDS: f64 = 3.0;
+const UNSTEADY_HOLDS: f64 = 9.0;
 const UNSTEADY: f64 = 0.05;
 
 #[derive(Debug, Clone, Default)]
@@ -65,12 +67,13 @@ impl Speed {
     pub fn limit(&self) -> Option<CpuLimit> {
         let (mean, deviation) = (self.samples.iter().mean(), self.samples.iter().std_dev());
         (self.applies() && self.samples.len() >= LEAST_SAMPLES)
-            .then(|| CpuLimit { mean, margin: (MARGIN.0 * deviation / mean).min(MARGIN.1) })
+            .then(|| CpuLimit { mean, margin: (DEVIATIONS * deviation / mean).min(WIDEST_MARGIN) })
     }
 
     /// How many more seconds of samples it takes, where a hold is of `hold` seconds.
     pub fn seconds_wanted(&self, hold: f64) -> f64 {
-        let holds = if self.limit().is_some_and(|limit| limit.margin >= UNSTEADY) { HOLDS.1 } else { HOLDS.0 };
+        let holds =
+            if self.limit().is_some_and(|limit| limit.margin >= UNSTEADY) { UNSTEADY_HOLDS } else { STEADY_HOLDS };
         if self.applies() { (holds * hold - self.seconds).max(0.0) } else { 0.0 }
     }
 }

@@ -23,13 +23,16 @@ const SHORTEST_HOLD: Duration = Duration::from_secs(5);
 /// An undecided stage runs to this many times its least length.
 const EXTENSION: u32 = 4;
 const USUAL_WARMUP: Duration = Duration::from_secs(3);
-/// Beyond the mean number of requests at a healthy target, the cap has room for this share more, for so many standard
-/// deviations, for a hiccup of so many seconds, and for so many requests.
-const CAP_ROOM: (f64, f64, f64, f64) = (0.25, 2.0, 0.005, 4.0);
+/// The cap is this multiple of the mean number of requests at a healthy target, and the three allowances below.
+const CAP_FACTOR: f64 = 1.25;
+const CAP_DEVIATIONS: f64 = 2.0;
+const CAP_HICCUP_SECONDS: f64 = 0.005;
+const CAP_SPARE_REQUESTS: f64 = 4.0;
 /// A stage in which more than this share waited for the cap had a queue at the target.
 const HELD_BACK: Ratio = Ratio::percent(5.0);
 /// Bounds on the time from the opening of one idle session to the next.
-const OPENING_GAP: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(20));
+const SHORTEST_OPENING_GAP: Duration = Duration::from_micros(500);
+const LONGEST_OPENING_GAP: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -258,14 +261,14 @@ impl Stages {
 
     /// Sessions open about one at a time, so that a limit on the pace of opening is not taken for one on their number.
     fn opening_time(&self, sessions: Rate) -> Duration {
-        (3 * self.latency()).clamp(OPENING_GAP.0, OPENING_GAP.1).mul_f64(sessions.get())
+        (3 * self.latency()).clamp(SHORTEST_OPENING_GAP, LONGEST_OPENING_GAP).mul_f64(sessions.get())
     }
 
     fn sequential(&self, kind: PhaseKind, rate: Rate, (least, most): (Duration, Duration), until: Until) -> Stage {
         // A little more than a healthy target holds keeps it busy, and a longer queue would only bury it.
-        let (healthy, (share, deviations, seconds, spare)) = (self.at_once(rate), CAP_ROOM);
-        let hiccup = seconds * rate.get() * self.settings.requests_per_operation;
-        let cap = (1.0 + share) * healthy + deviations * healthy.sqrt() + hiccup + spare;
+        let healthy = self.at_once(rate);
+        let hiccup = CAP_HICCUP_SECONDS * rate.get() * self.settings.requests_per_operation;
+        let cap = CAP_FACTOR * healthy + CAP_DEVIATIONS * healthy.sqrt() + hiccup + CAP_SPARE_REQUESTS;
         let stage = Stage::new(kind, Load::Open(rate), most, Judging::Sequential { least, until });
         Stage { ramp: self.settings.pauses, cap: Some(cap.ceil() as u64), ..stage }
     }

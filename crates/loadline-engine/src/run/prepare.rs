@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use loadline_core::{resources::Role, schedule::Shard, wire::Workload};
+use loadline_core::{conclude::LEAST_LENGTHS, record::Profile, resources::Role, schedule::Shard, wire::Workload};
 use loadline_load::{GeneratorSettings, McpError, Network, NetworkError, Reach, StartError, detect_mcp};
 use loadline_observe::{KubectlError, ObserveError, this_host};
 use loadline_plan::{Plan, Scenario};
@@ -137,7 +137,9 @@ impl Run {
                 stack.started().filter(|service| service.stand_in).map(|service| service.name.clone()).collect();
             report.settings.stack = Some(stack.backend.name().to_owned());
         }
-        if report.sizing && course.stage_duration().is_some_and(|stage| stage < 2 * scenario.longest_think()) {
+        // A fixed run or a soak that is too short is invalid instead, once its latency is known too.
+        let is_short = course.stage_duration().is_some_and(|stage| stage < LEAST_LENGTHS * scenario.longest_think());
+        if report.sizing && is_short && !matches!(options.profile, Profile::Fixed | Profile::Soak) {
             report.sizing = false;
             let note = "Stages were shorter than twice the think time or stream duration, so the full load was never \
                         held. Lengthen them.";

@@ -23,9 +23,10 @@ const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_millis(90);
 /// Requests wait this long for another's connection, in the hope of sharing it, before one of them dials again.
 const DIAL_PATIENCE: Duration = Duration::from_millis(100);
 
-/// A server that closes a connection after its reply has done so within the first time. Once one has been seen to,
-/// a connection must have stayed open for the second.
-const CLOSING_TIME: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
+/// A server that closes a connection after its reply has usually done so by then.
+const USUAL_CLOSING_TIME: Duration = Duration::from_millis(20);
+/// Once it has been seen to, a connection must have stayed open for this long.
+const LONGEST_CLOSING_TIME: Duration = Duration::from_millis(250);
 
 /// Whether an origin that says nothing of closing an HTTP/1.1 connection really leaves it open.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -300,8 +301,8 @@ impl Pool {
     async fn take_settled(&self) -> Option<Box<Pooled<http1::Connection<Stream>>>> {
         loop {
             let is_unknown = self.keep_alive.get() == KeepAlive::Unknown;
-            let settles_at =
-                self.idle.borrow().first()?.last_used.get() + if is_unknown { CLOSING_TIME.0 } else { CLOSING_TIME.1 };
+            let settles_at = self.idle.borrow().first()?.last_used.get()
+                + if is_unknown { USUAL_CLOSING_TIME } else { LONGEST_CLOSING_TIME };
             let is_settled = Instant::now() >= settles_at;
             // Under a cap, a new connection must replace this one, which would then never get to show what happens.
             if !is_settled && self.cap.is_none() {

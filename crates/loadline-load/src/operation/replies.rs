@@ -33,11 +33,14 @@ impl Performer {
         if step.check.needs_body() || response.status() == NOT_MODIFIED {
             return;
         }
-        let shape = || Shape::new(trace.body_bytes(), response.header("content-type"));
-        trace.note_reply(match &expected[*operation][run.step] {
-            None => Some(ReplyNote::Sample(shape())),
-            Some(usual) => (trace.wire_time() < Some(usual.quick) && !usual.shapes.has_one_like(shape()))
-                .then_some(ReplyNote::Unusual),
-        });
+        let (usual, time) = (&expected[*operation][run.step], trace.wire_time().unwrap_or_default());
+        let is_quick = usual.as_ref().is_some_and(|usual| time < usual.quick);
+        // Most replies are let through here, without a look at their headers.
+        if !is_quick && usual.as_ref().is_some_and(|usual| usual.has_size_near(trace.body_bytes())) {
+            return;
+        }
+        let shape = Shape::new(trace.body_bytes(), response.header("content-type"), !response.codings().is_empty());
+        let note = if is_quick { ReplyNote::Unusual } else { ReplyNote::New(shape) };
+        trace.note_reply(usual.as_ref().is_none_or(|usual| !usual.has_one_like(shape)).then_some(note));
     }
 }

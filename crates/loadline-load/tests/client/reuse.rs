@@ -94,6 +94,8 @@ fn a_lost_race_is_resent_only_if_idempotent() {
             .await;
             let (client, request) = (client(Connections::default()), request(method, &server.url));
             fetch(&client, &request).await.unwrap();
+            // A POST takes no connection that the server may still be about to close.
+            tokio::time::sleep(std::time::Duration::from_millis(25)).await;
             assert_eq!(fetch(&client, &request).await.as_deref().map_err(String::as_str), outcome);
             assert_eq!(server.connections.get(), connections);
         }

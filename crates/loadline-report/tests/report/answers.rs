@@ -20,7 +20,7 @@ fn a_discovery_ends_on_what_a_sizing_needs() {
     assert_eq!(
         lines(&discovery()),
         [
-            "Safe capacity: 693/s",
+            "Safe capacity: 693 requests/s",
             "Last stable: 990/s, held for 15 s (safe capacity is 70% of this)",
             "First unstable: 1,010/s",
             "Gave out first: api CPU was over 85% of its quota",
@@ -46,14 +46,14 @@ fn a_host_that_other_programs_filled_is_named() {
         };
         report.phases[report.unstable_phase.unwrap()].components =
             [("api".to_owned(), usage(Role::Target, target_cores)), ("host".to_owned(), usage(Role::Host, 2.0))].into();
-        assert_eq!(lines(&report).iter().any(|line| line.starts_with("Other programs used 1.5 ")), is_named);
+        assert_eq!(lines(&report).iter().any(|line| line.starts_with("The target waited for 1.5 cores")), is_named);
     }
 }
 
 #[test]
 fn a_lower_bound_is_no_capacity_and_no_scale_out_trigger() {
     let lines = lines(&Report { lower_bound: true, ..discovery() });
-    assert_eq!(lines[0], "Safe capacity: ≥ 693/s");
+    assert_eq!(lines[0], "Safe capacity: ≥ 693 requests/s");
     assert!(lines[1].starts_with("Last stable: at least 990/s"));
     assert!(!lines.iter().any(|line| line.starts_with("Scale out")));
 }
@@ -96,9 +96,11 @@ fn a_failed_run_names_the_rule_the_errors_and_a_remedy() {
 fn thin_evidence_says_so() {
     let mut report = steady(Profile::Smoke, 1.0, 15);
     let text = lines(&report).join("\n");
-    for part in
-        ["too few samples for p95, p99: 15", "too few samples to show a rate under 1%", "functional evidence only"]
-    {
+    for part in [
+        "only 15 samples, too few for p95 and p99",
+        "too few samples to show a rate under 1%",
+        "functional evidence only",
+    ] {
         assert!(text.contains(part), "{part} in {text}");
     }
     report.phases[0].operations[0].tally.time_out(Duration::from_secs(2));

@@ -34,7 +34,7 @@ fn a_saved_run_reads_back_whole_from_files_with_ordinary_modes() {
 
     let page = read(&path, "report.html");
     for part in [
-        "<h1>Safe capacity: 693/s</h1>",
+        "<h1>Safe capacity: 693 requests/s</h1>",
         ">first unstable 1,010/s<",
         ">limit 512 MiB<",
         "http_503",

@@ -118,8 +118,8 @@ fn under_ulimit(limit: &str, words: &str) -> Ended {
 fn the_soft_descriptor_limit_is_raised_and_the_hard_one_is_named() {
     let _alone = alone();
     let server = Served::start("queue --slots 1000 --service-time 1s");
-    let words = format!("run {} --rate 150 --duration 1s --threads 1", server.url);
-    assert_eq!(counts(&under_ulimit("-Sn 64", &words).exits(0).report()), [150, 150, 0, 0]);
+    let words = format!("run {} --rate 150 --duration 3s --threads 1", server.url);
+    assert_eq!(counts(&under_ulimit("-Sn 64", &words).exits(0).report()), [450, 450, 0, 0]);
     let report = under_ulimit("-n 64", &words).exits(5).says("file descriptors").says("is 64").report();
     assert_eq!((counts(&report)[2], &report["limiting_signal"]), (0, &json!("generator")));
 }
@@ -200,5 +200,7 @@ fn an_objective_can_be_set_on_a_streams_first_event() {
         |limit| loadline(&format!("run {} --sse --rate 5 --duration 1s --slo first_event.p95={limit}", server.url));
     assert_eq!(run("9s").exits(0).says("first_event.p95 ≤ 9 s").report()["unit"], "streams");
     let report = run("1us").exits(4).says("first_event.p95 was").report();
-    assert_eq!(report["phases"][0]["breaches"][0]["objective"]["metric"], "first_event");
+    assert!(
+        report["phases"][0]["breaches"].as_array().unwrap().iter().any(|it| it["objective"]["metric"] == "first_event")
+    );
 }

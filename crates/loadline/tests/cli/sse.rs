@@ -65,8 +65,8 @@ fn an_endless_event_meets_the_limit() {
 fn the_time_for_which_a_stream_is_listened_to_is_not_latency() {
     let server = serving(EVENTS, false);
     let words = format!("run {} --sse-duration 3s --timeout 2s --rate 1 --duration 1s", server.url);
-    let report = loadline(&words).exits(0).says("the full load was never held").report();
-    assert!(number(&report["latency"]["max_ms"]) < 2100.0 && report["sizing"] == false);
+    let report = loadline(&words).exits(5).says("the full load was never held").report();
+    assert!(number(&report["latency"]["max_ms"]) < 2100.0 && report["safe_capacity"] == 0.0);
 }
 
 #[test]

@@ -25,11 +25,14 @@ const SATURATED_SECONDS: f64 = 2.0;
 const MEASURED: Overload = Overload { seconds: 1.5, answered: 60 };
 const LONGEST_OVERLOAD_SECONDS: f64 = 4.0;
 /// After this long, a queue that fails to serve this share of its arrivals is beyond doubt.
-const PLAIN_SHORTFALL: (Duration, f64) = (Duration::from_millis(3500), 0.3);
+const SHORTFALL_TIME: Duration = Duration::from_millis(3500);
+const CLEAR_SHORTFALL: f64 = 0.3;
 /// An interval shows what the CPU can do if it had this share of it in use, and this many answers.
-const BUSY: (f64, u64) = (0.6, 20);
+const BUSY_SHARE: f64 = 0.6;
+const BUSY_ANSWERS: u64 = 20;
 /// A target has recovered when it answers within this multiple of its low-load p95, and this much more.
-const RECOVERED: (f64, Duration) = (1.2, Duration::from_millis(5));
+const RECOVERED_FACTOR: f64 = 1.2;
+const RECOVERED_MARGIN: Duration = Duration::from_millis(5);
 /// A hold whose latency varies widely lasts this many times as long, since a short one can pass by luck.
 const VARIED_HOLD: f64 = 2.5;
 
@@ -65,9 +68,9 @@ impl Watch {
             .filter_map(|usage| StageUsage::from(usage).target_utilization())
             .reduce(f64::max);
         // While flows build up and die away, the steps are not those of the mix.
-        let is_steady = since >= self.stage.ramp && self.elapsed <= self.window && answered >= BUSY.1;
+        let is_steady = since >= self.stage.ramp && self.elapsed <= self.window && answered >= BUSY_ANSWERS;
         let busy = used
-            .filter(|used| is_steady && *used >= BUSY.0)
+            .filter(|used| is_steady && *used >= BUSY_SHARE)
             .map(|used| Busy { seconds, full_rate: answered as f64 / seconds / used });
         self.sequential.busy.extend(busy);
     }
@@ -119,8 +122,8 @@ impl Watch {
         self.sequential.is_passing =
             is_calm && evidence >= Evidence::Kept && self.resource_breaches(&self.stage_usages()).is_empty();
         let grows_plainly = self.sequential.blocks.backlog_grows_steadily()
-            || (self.elapsed >= self.stage.ramp + PLAIN_SHORTFALL.0
-                && self.backlog.shortfall(self.filling_time()) > Some(PLAIN_SHORTFALL.1));
+            || (self.elapsed >= self.stage.ramp + SHORTFALL_TIME
+                && self.backlog.shortfall(self.filling_time()) > Some(CLEAR_SHORTFALL));
         let is_shown = match until {
             // A cold target may break any rule. That is why it is warmed.
             Until::Warm | Until::Recovered => is_calm && !self.sequential.warming.is_still_warming(),
@@ -162,7 +165,7 @@ impl Watch {
         let is_well = answered.any(|(subject, tally)| {
             let usual = self.baseline.as_ref().and_then(|baseline| baseline.of(Some(&subject)));
             usual.is_none_or(|usual| {
-                tally.latency.min() <= Some(usual.at(Percentile::P95).mul_f64(RECOVERED.0) + RECOVERED.1)
+                tally.latency.min() <= Some(usual.at(Percentile::P95).mul_f64(RECOVERED_FACTOR) + RECOVERED_MARGIN)
             })
         });
         (!is_well).then(|| Breach::new(Signal::Latency, "single requests were still slower than at low load"))

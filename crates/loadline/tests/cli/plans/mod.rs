@@ -71,11 +71,14 @@ fn think_time_is_waited_but_is_neither_latency_nor_under_the_timeout() {
     let bench = Bench::new();
     let step = "http: '{{ targets.api }}/search?q=x'";
     bench.write(&format!("timeout: 2s\noperations: {{a: {{steps: [{{{step}, think: 2500ms}}, {{{step}}}]}}}}"));
-    let report = bench.reports("plan.yaml --rate 5 --duration 1s", 0).remove(0);
+    let report = bench.reports("plan.yaml --rate 5 --duration 1s", 5).remove(0);
     let phase = &report.phases[0];
     assert!(phase.ended_at.duration_since(phase.started_at).as_millis() >= 2500);
     assert!(report.requests.failed == 0 && report.latency.max_ms.unwrap() < 2500.0);
-    assert!(!report.sizing, "one second never holds the load of such a flow");
+    assert!(
+        report.invalid_reasons.iter().any(|reason| reason.contains("never held")),
+        "one second never holds the load of such a flow"
+    );
 }
 
 #[test]
