@@ -25,7 +25,9 @@ pub fn spread(latency: &Histogram) -> f64 {
 
 /// How many samples like these make a baseline.
 pub(super) fn samples_needed(latency: &Histogram) -> u64 {
-    let is_narrow = spread_at(latency, Percentile::P98, JITTER / 3) <= 1.0;
+    // Whatever a hiccup adds to the p95 of a few samples would raise the rule's limit twice over.
+    let at = |percentile| latency.percentile(percentile).unwrap_or_default();
+    let is_narrow = at(Percentile::P98) <= at(Percentile::P50).mul_f64(1.1) + JITTER / 10;
     if is_narrow {
         0
     } else {
