@@ -104,4 +104,5 @@ def endurance() -> None:
         with serve(f"queue --slots 100 {flag}") as url:
             drift = loadline("run", url, "--profile", "soak", "--rate", "200", "--duration", "30s").json()["drift"]
         memory = drift["memory"]["target"]
-        row(f"a target that {name}", f"leak: {memory['leak']}, {memory['bytes_per_operation']:,.0f} bytes a call")
+        growth = f"growing: {memory['growing']}, {memory['bytes_per_operation']:,.0f} bytes a call"
+        row(f"a target that {name}", growth)
