@@ -86,11 +86,13 @@ impl Search {
             .estimate()
             .is_some_and(|estimate| (1.0 / PRECISION..=PRECISION).contains(&(estimate / stable.rate.get())));
         if let Some(lasting) = self.evidence.cpu_limit_at_best().and(self.evidence.sustained())
+            && self.evidence.estimate() == Some(lasting)
             && stable.rate.get() >= lasting / PRECISION
         {
             let aim = Rate::clamped(AIM * lasting).min(self.stages.ceiling());
-            let is_settled = self.samples_wanted(aim).is_zero() && stable.rate.get() <= lasting;
-            return (!is_settled && aim < edge.rate).then(|| self.hold(aim));
+            let is_on_aim = (stable.rate.get() / aim.get() - 1.0).abs() <= 1.0 - AIM;
+            let is_settled = self.samples_wanted(aim).is_zero() && is_on_aim;
+            return (!is_settled && aim.times(1.0 + STEP_DOWN / 4.0) < edge.rate).then(|| self.hold(aim));
         } else if is_at_estimate
             && edge.outcome == Outcome::Failed
             && failures_since < if edge.crowding.is_some() { 2 } else { 1 }
@@ -301,6 +303,6 @@ impl Search {
             let high = at_best.map_or(edge.rate.get().min(estimate) * noise, |best| best.min(edge.rate.get() * noise));
             high * edge.crowding.unwrap_or(1.0)
         });
-        LimitRange { low: stable.achieved / noise, high }
+        LimitRange { low: self.evidence.slow_spells().fold(stable.achieved / noise, f64::min), high }
     }
 }

@@ -23,6 +23,8 @@ const BORROWING_MARGIN: f64 = 1.2;
 /// A stage across the end of a window has the allowances of two.
 const WINDOW_MARGIN: f64 = 1.0 + BORROWING_MARGIN;
 const LONG_WINDOW_SECONDS: f64 = 4.0;
+/// After this many failures in slow spells of the CPU, the next one counts against its rate.
+const MOST_SLOW_SPELLS: usize = 3;
 /// Less of an overload than this does not give a rate.
 const LEAST_OVERLOAD: Overload = Overload { seconds: 0.8, answered: 5 };
 
@@ -58,6 +60,9 @@ pub(super) struct Trial {
     /// A lower limit that the stage points to: where CPU that grows with the rate would meet its rule, or what a
     /// queue that only some requests join can serve.
     bound: Option<f64>,
+    /// The operations a second that the CPU could do in its slowest second, if such a spell is why the stage failed.
+    /// It is then a sample of the CPU's speed, and no verdict on its rate.
+    slow_spell: Option<f64>,
     /// The target had to recover from it.
     pub did_harm: bool,
     /// The sustained rate of its time, if it ran above that for longer than any borrowing seen could explain.
@@ -177,6 +182,7 @@ impl Evidence {
             crowding: crowding(phase, self.neighbours),
             throughput: None,
             bound: None,
+            slow_spell: self.slow_spell(judged, rate).filter(|_| outcome == Outcome::Failed && !has(Signal::Errors)),
             refusing: if exceeded.is_some() { self.implied_window() } else { Duration::ZERO },
             window: None,
             silence: 0.0,
@@ -186,6 +192,20 @@ impl Evidence {
             work: start..self.work.end(),
             had_outage: judged.work.silent_for() >= OUTAGE_SECONDS.max(3.0 / rate.get()),
         }
+    }
+
+    /// See [`Trial::slow_spell`].
+    fn slow_spell(&self, judged: &Judged, rate: Rate) -> Option<f64> {
+        let slowest = judged.busy.iter().map(|it| it.full_rate / self.requests_per_operation).reduce(f64::min)?;
+        let is_within_usual_speed = rate.get() < self.cpu_limit()?.mean / self.requests_per_operation;
+        let is_excused = judged.phase.kind == PhaseKind::Confirm
+            && is_within_usual_speed
+            && self.slow_spells().count() < MOST_SLOW_SPELLS;
+        Some(slowest).filter(|slowest| is_excused && (SAFETY_FACTOR * rate.get()..rate.get()).contains(slowest))
+    }
+
+    pub fn slow_spells(&self) -> impl Iterator<Item = f64> {
+        self.trials.iter().filter_map(|trial| trial.slow_spell)
     }
 
     /// The target did not recover at once from the last stage.
@@ -199,9 +219,9 @@ impl Evidence {
         Duration::from_secs_f64(outages.map(|trial| self.work.seconds(&trial.work)).fold(0.0, f64::max))
     }
 
-    /// The stages at the plan's own arrivals, in order.
+    /// The stages at the plan's own arrivals that say something of their rate, in order.
     pub fn trials(&self) -> impl DoubleEndedIterator<Item = &Trial> {
-        self.trials.iter().filter(|trial| trial.kind != PhaseKind::Proof)
+        self.trials.iter().filter(|trial| trial.kind != PhaseKind::Proof && trial.slow_spell.is_none())
     }
 
     pub fn proofs(&self) -> impl DoubleEndedIterator<Item = &Trial> {
@@ -219,7 +239,8 @@ impl Evidence {
             trial.did_harm
                 && self.passes().any(|pass| pass.rate < trial.rate && Some(pass.rate.get()) > trial.throughput)
         };
-        let overloads = self.trials.iter().filter(|trial| trial.throughput.is_some() && !is_collapse(trial));
+        let overloads =
+            self.trials.iter().filter(|it| it.throughput.is_some() && it.slow_spell.is_none() && !is_collapse(it));
         overloads.reduce(|known, next| {
             // Running a long window out again, in part or after a rest, gives less than the window holds.
             let is_same_window =

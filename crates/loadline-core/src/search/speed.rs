@@ -13,13 +13,13 @@ const RUN_OUT: f64 = 0.9;
 /// One that uses more than this at its first rate is spinning, so its CPU time says nothing of its work.
 const SPINNING: f64 = 0.6;
 const LEAST_SAMPLES: usize = 6;
-/// The rate that lasts is this many standard deviations under the mean, but by at most this share.
-const DEVIATIONS: f64 = 3.0;
+/// The rate that lasts is this many standard deviations under the mean, but by at most this share. A calm half-minute
+/// says little of the next one, so only a speed that hardly varies at all gets a narrow margin.
+const DEVIATIONS: f64 = 5.0;
 const WIDEST_MARGIN: f64 = 0.13;
-/// How many holds' worth of samples give the mean of a steady target, and of one with a margin of [`UNSTEADY`] or more.
-const STEADY_HOLDS: f64 = 3.0;
-const UNSTEADY_HOLDS: f64 = 9.0;
-const UNSTEADY: f64 = 0.05;
+/// How many holds' worth of samples give the mean: in proportion to the margin, and within these.
+const LEAST_HOLDS: f64 = 3.0;
+const MOST_HOLDS: f64 = 13.0;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Speed {
@@ -72,8 +72,7 @@ impl Speed {
 
     /// How many more seconds of samples it takes, where a hold is of `hold` seconds.
     pub fn seconds_wanted(&self, hold: f64) -> f64 {
-        let holds =
-            if self.limit().is_some_and(|limit| limit.margin >= UNSTEADY) { UNSTEADY_HOLDS } else { STEADY_HOLDS };
+        let holds = LEAST_HOLDS.max(self.limit().map_or(0.0, |limit| MOST_HOLDS * limit.margin / WIDEST_MARGIN));
         if self.applies() { (holds * hold - self.seconds).max(0.0) } else { 0.0 }
     }
 }

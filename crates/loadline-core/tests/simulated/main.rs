@@ -151,10 +151,13 @@ fn a_cpu_limit_is_aimed_at_from_the_cpu_that_an_overload_used() {
 fn a_cpu_whose_speed_wanders_gives_answers_that_agree() {
     let core = Target { is_cpu: true, law: Law::Jitter(0.2), ..Target::queue(1, 0.002) };
     Run::of(&core, 1).finds(500.0, 0.08, 70.0);
-    let wandering = Target { noise: 0.12, spell: 8.0, ..core };
-    let runs: Vec<_> = (0..10).map(|seed| Run::of(&wandering, seed)).collect();
-    // In its slowest spells it does 440 a second.
-    runs.iter().for_each(|run| _ = run.finds(440.0, 0.08, 300.0));
+    for (noise, spell) in [(0.05, 8.0), (0.12, 8.0), (0.2, 3.0)] {
+        let wandering = Target { noise, spell, ..core.clone() };
+        // 440 a second is what the second of these does in its slowest spells.
+        let runs = (0..5).map(|seed| Run::of(&wandering, seed)).inspect(|run| _ = run.finds(440.0, 0.1, 300.0));
+        let rates: Vec<_> = runs.map(|run| run.report.last_stable_rate).collect();
+        assert!(rates.iter().all(|high| rates.iter().all(|low| high / low < 1.1)), "{rates:?}");
+    }
 }
 
 #[test]
