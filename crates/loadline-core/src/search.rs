@@ -285,12 +285,15 @@ impl Search {
     fn out_of_time(&self) -> Step {
         let budget = show_duration(self.budget().unwrap_or_default());
         let unwell = if self.recovery.is_some() { ", while the target had not recovered from an overload" } else { "" };
-        let before = if self.evidence.stable().is_some() {
-            "the safe capacity had held under random arrivals"
-        } else {
-            "a rate had been shown to last"
+        let unshown = match self.evidence.stable() {
+            Some(_) => "the safe capacity holds under random arrivals",
+            None => "any rate lasts",
         };
-        self.give_up(format!("the budget of {budget} ran out before {before}{unwell}. Give a longer --budget"))
+        let why =
+            format!("the budget of {budget} was too short to show that {unshown}{unwell}. Give a longer --budget");
+        // A quick look that passed is no lower bound, since a rate far over the limit can pass one.
+        let stable = self.evidence.stable().map(|trial| trial.position);
+        Step::Done(Finding { stable, inconclusive: Some(why), ..self.finding_so_far() })
     }
 
     fn noting_budget(&self, mut finding: Finding) -> Finding {

@@ -20,6 +20,8 @@ const MOST_POINTS: usize = 1200;
 const LEAST_OVERLOAD: f64 = 0.0025;
 /// The slowest reply must slow by this share of the time that passes.
 const LEAST_TAIL_GROWTH: f64 = 0.02;
+/// Fewer replies than this, each slower than all before it, are a run that random arrivals often give.
+const LEAST_RECORDS: usize = 7;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Backlog {
@@ -103,7 +105,7 @@ impl Backlog {
             is_record
         };
         let records: Vec<_> = self.points.iter().filter(is_record).collect();
-        let [first, _, .., last] = records[..] else { return None };
+        let (first, last) = records.first().zip(records.last()).filter(|_| records.len() >= LEAST_RECORDS)?;
         Some((last.slowest_seconds - first.slowest_seconds) / (last.seconds - first.seconds))
             .filter(|share| *share < 0.9)
     }

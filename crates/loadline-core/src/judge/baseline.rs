@@ -56,9 +56,10 @@ impl Segments {
         }
     }
 
-    /// Their median. One slow request can hold up many others, and so raise the p95 of a whole short stage.
+    /// The one a third of the way up. One slow request can hold up many others, and so raise the p95 of a whole short stage,
+    /// and a baseline that is too high passes rates over the limit.
     pub fn typical_p95(&self) -> Option<Duration> {
-        (self.p95s.len() >= 3).then(|| self.p95s[(self.p95s.len() - 1) / 2])
+        (self.p95s.len() >= 3).then(|| self.p95s[(self.p95s.len() - 1) / 3])
     }
 }
 

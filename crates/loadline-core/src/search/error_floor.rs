@@ -43,14 +43,17 @@ pub(super) fn find(evidence: &Evidence, limit: Ratio) -> Option<Found> {
     let share = Ratio::of(failures, outcomes).filter(|share| *share > limit)?;
     let failed = pool.iter().find(|trial| trial.broke_errors)?;
     let (lowest, highest) = (pool.first()?.rate, pool.iter().rfind(|trial| trial.errors.0 > 0)?.rate);
-    // One rate alone may be an overload, and the way down from it is the search's.
     let light = &pool[..pool.partition_point(|trial| trial.rate <= highest.times(0.5))];
+    let lighter = light.last().map_or(highest.times(0.5), |trial| trial.rate);
+    // One rate alone may be an overload, and the way down from it is the search's. But once errors have come at a much
+    // lighter load too, a rate that it believes may have passed by luck.
+    let unless_lucky = evidence.stable().map(|_| Found::NeedsSamples(lighter));
     if pooled(light).0 == 0 {
-        return None;
+        return unless_lucky.filter(|_| evidence.proofs().any(|proof| proof.broke_errors));
     } else if share.get() * (pooled(light).1 as f64) < LEAST_EXPECTED {
-        return Some(Found::NeedsSamples(light.last()?.rate));
+        return Some(Found::NeedsSamples(lighter));
     } else if Ratio::of(pooled(light).0, pooled(light).1) <= Some(limit) {
-        return None;
+        return unless_lucky;
     } else if chance::of_at_least((failures, outcomes), limit.get()) > SIGNIFICANCE {
         return Some(Found::NeedsSamples(highest));
     }

@@ -22,6 +22,8 @@ const HOLD_SHARE: f64 = 1.0 / 30.0;
 const SHORTEST_HOLD: Duration = Duration::from_secs(5);
 /// An undecided stage runs to this many times its least length.
 const EXTENSION: u32 = 4;
+/// A step of the climb lasts this many times as long as the slowest operation of the step before.
+const SLOWEST_TURNS: u32 = 4;
 const USUAL_WARMUP: Duration = Duration::from_secs(3);
 /// The cap is this multiple of the mean number of requests at a healthy target, and the three allowances below.
 const CAP_FACTOR: f64 = 1.25;
@@ -69,6 +71,8 @@ pub(super) struct Stages {
     has_baseline: bool,
     /// The same in the last stage that passed, less any standing queue; and the time of its quickest tenth.
     healthy: (Duration, Option<Duration>),
+    /// The slowest operation of that stage.
+    slowest: Duration,
     usual_budget: Duration,
 }
 
@@ -80,6 +84,7 @@ impl Stages {
             warmed_at: None,
             has_baseline: false,
             healthy: Default::default(),
+            slowest: Duration::ZERO,
             usual_budget: USUAL_BUDGET,
         };
         stages.allow_for(stages.start());
@@ -96,6 +101,7 @@ impl Stages {
         let mean =
             total.time_at_target().mean().or_else(|| Some(of_steps()?.mul_f64(self.settings.requests_per_operation)));
         let quick = total.time_at_target().percentile(Percentile::P10).filter(|quick| !quick.is_zero());
+        self.slowest = total.latency.percentile(Percentile::MAX).unwrap_or_default();
         let had_queue = Ratio::of(total.count(Counter::HeldBack), total.requests.outcomes()) > Some(HELD_BACK);
         self.healthy = match (mean, quick.zip(self.healthy.1)) {
             // A queue comes and goes, and leaves the quickest replies alone. If those slow too, the target needs more
@@ -224,6 +230,8 @@ impl Stages {
                 self.sequential(kind, rate, (least, least.max(longest(hold))), Until::Sampled)
             }
             Purpose::Climb | Purpose::Midpoint => {
+                // A queue that only a few requests join cannot show in less than a few of their turns.
+                let look = look.max((pauses + SLOWEST_TURNS * self.slowest).min(hold));
                 self.sequential(kind, rate, (look, longest(look).max(hold)), Until::Passing)
             }
             Purpose::Hold => {

@@ -50,12 +50,13 @@ fn draw(random: &mut fastrand::Rng) -> Target {
     }
 }
 
-/// The share of failures and the p95 in ten minutes of even arrivals, straight at the target.
+/// The share of failures and the p95 in ten minutes of even arrivals, straight at the target. A heavy tail needs more.
 fn long_run(target: &Target, rate: f64) -> (f64, f64) {
-    let (mut server, count) = (Server::new(target.clone(), 1), (600.0 * rate) as u64);
+    let least = if matches!(target.law, Law::LogNormal(_)) { 200_000 } else { 0 };
+    let (mut server, count) = (Server::new(target.clone(), 1), least.max((600.0 * rate) as u64));
     let served = (1..=count).filter_map(|number| {
         let now = number as f64 / rate;
-        let is_rare = target.rare.is_some_and(|(one_in, _)| number.is_multiple_of(one_in));
+        let is_rare = server.is_rare(number);
         if let Reply::At(end) = server.serve(now, is_rare) { Some(end - now).filter(|took| *took < 10.0) } else { None }
     });
     let mut latencies: Vec<_> = served.collect();

@@ -140,6 +140,16 @@ fn it_warms_up_for_as_long_as_latency_falls() {
 }
 
 #[test]
+fn a_caches_misses_that_queue_are_the_limit() {
+    // With one slow worker for them, their queue often grows for a while by chance, so the answer may be low.
+    for (limit, seed) in [45.0, 100.0, 170.0].into_iter().flat_map(|limit| (0..4).map(move |seed| (limit, seed))) {
+        let cache = Target { rare: Some((25, limit)), is_rare_at_random: true, ..Target::queue(1000, 0.01) };
+        let run = Run::of(&cache, seed);
+        assert!((0.25 * limit..limit).contains(&run.report.safe_capacity), "limit {limit}\n{}", run.story());
+    }
+}
+
+#[test]
 fn a_cpu_limit_is_aimed_at_from_the_cpu_that_an_overload_used() {
     for (workers, idle) in [(1, 0.0), (2, 0.02), (7, 0.0), (3, 0.1)] {
         let run = Run::of(&Target { idle_cpu: Some(idle), ..Target::queue(workers, 0.01) }, 1);

@@ -198,7 +198,7 @@ impl Simulation {
 
     fn begin(&mut self, due: f64, rate: Rate) {
         self.slots += 1;
-        let is_rare = self.server.target.rare.is_some_and(|(one_in, _)| self.slots.is_multiple_of(one_in));
+        let is_rare = self.server.is_rare(self.slots);
         if self.plan.generator_limit.is_some_and(|limit| self.random.f64() > limit / rate.get()) {
             return self.tick.operations[0].tally.miss(Miss::Late, 1);
         }

@@ -47,6 +47,8 @@ pub struct Target {
     pub harm: Option<Harm>,
     /// One request in so many goes to a worker of its own, which keeps up until the whole rate is this.
     pub rare: Option<(u64, f64)>,
+    /// Those requests come at random, as a cache's misses do, and not in turn.
+    pub is_rare_at_random: bool,
     pub error_share: f64,
     /// This share of replies takes this much longer, at any load.
     pub slow_tail: (f64, f64),
@@ -116,6 +118,14 @@ impl Server {
             speed: (0.0, 1.0),
             worked: 0.0,
         }
+    }
+
+    /// Whether the request with this number is a rare one.
+    pub fn is_rare(&mut self, number: u64) -> bool {
+        self.target.rare.is_some_and(|(one_in, _)| match self.target.is_rare_at_random {
+            true => self.random.u64(..one_in) == 0,
+            false => number.is_multiple_of(one_in),
+        })
     }
 
     pub fn serve(&mut self, now: f64, is_rare: bool) -> Reply {
