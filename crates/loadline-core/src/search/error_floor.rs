@@ -29,14 +29,13 @@ pub(super) fn find(evidence: &Evidence, limit: Ratio) -> Option<Found> {
     let mut trials: Vec<_> =
         evidence.trials().filter(|it| it.outcome != Outcome::Spoiled && it.rate <= highest).collect();
     trials.sort_by(|a, b| a.rate.get().total_cmp(&b.rate.get()));
-    // From the lowest rate up, stages are pooled until one has a clearly different share of errors.
+    // From the lowest rate up, stages are pooled unless they have a clearly different share of errors.
     let differs = |a, b| is_clearly_commoner(a, b, 1.0, SIGNIFICANCE) || is_clearly_commoner(b, a, 1.0, SIGNIFICANCE);
     let mut pool = Vec::new();
     for same_rate in trials.chunk_by(|a, b| a.rate == b.rate) {
-        if differs(pooled(same_rate), pooled(&pool)) {
-            break;
+        if !differs(pooled(same_rate), pooled(&pool)) {
+            pool.extend(same_rate);
         }
-        pool.extend(same_rate);
     }
 
     let (failures, outcomes) = pooled(&pool);
