@@ -8,7 +8,7 @@ from harness import ROOT, loadline, row, table
 
 
 def receiver() -> None:
-    example = ["cargo", "run", "--quiet", "--release", "--locked", "-p", "loadline-delivery", "--example", "million"]
+    example = ["cargo", "run", "--quiet", "--release", "--locked", "-p", "loadline-audit", "--example", "million"]
     subprocess.run(example, cwd=ROOT, check=True)
 
 

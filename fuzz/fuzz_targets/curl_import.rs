@@ -2,8 +2,8 @@
 //! type and a body on three lines, is sent by its plan as curl would send it.
 #![no_main]
 
+use loadline::starter::Starter;
 use loadline_fuzz::first_request;
-use loadline_plan::Starter;
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use loadline_fuzz::pieces;
-use loadline_load::parsers::{Event, EventParser};
+use loadline_load::protocol::sse::{Event, Parser};
 
 #[derive(Debug, PartialEq)]
 struct Reading {
@@ -15,7 +15,7 @@ struct Reading {
 }
 
 fn read<'a>(limit: usize, pieces: impl IntoIterator<Item = &'a [u8]>) -> Reading {
-    let (mut parser, mut events) = (EventParser::new(limit as u64), Vec::new());
+    let (mut parser, mut events) = (Parser::new(limit as u64), Vec::new());
     for piece in pieces {
         parser.feed(Bytes::copy_from_slice(piece));
         while let Some(event) = parser.next_event().transpose() {

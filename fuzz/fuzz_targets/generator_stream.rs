@@ -5,17 +5,17 @@ use loadline_core::{
     merge::Merger,
     tally::total,
     units::Percentile,
-    wire::{News, Order, decode, encode, greeted_version},
+    wire::{GeneratorMessage, ControllerMessage, decode, encode, greeted_version},
 };
 
 libfuzzer_sys::fuzz_target!(|record: &[u8]| {
     greeted_version(record);
-    if let Ok(order) = decode::<Order>(record) {
-        assert_eq!(decode(&encode(&order)), Ok(order));
+    if let Ok(message) = decode::<ControllerMessage>(record) {
+        assert_eq!(decode(&encode(&message)), Ok(message));
     }
-    let Ok(news) = decode::<News>(record) else { return };
-    assert_eq!(decode(&encode(&news)).as_ref(), Ok(&news));
-    let News::Tick(packed) = news else { return };
+    let Ok(message) = decode::<GeneratorMessage>(record) else { return };
+    assert_eq!(decode(&encode(&message)).as_ref(), Ok(&message));
+    let GeneratorMessage::Tick(packed) = message else { return };
     let Ok(handover) = packed.unpack() else { return };
     let one = total(&handover.tick.operations);
     let mut merger = Merger::new(2);

@@ -1,7 +1,7 @@
 //! A reply reads the same however it is split, and as hyper reads it wherever both accept it.
 #![no_main]
 
-#[path = "../../crates/loadline-load/tests/client/readers.rs"]
+#[path = "../../crates/loadline-net/tests/client/readers.rs"]
 mod readers;
 
 use http::Method;

@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use loadline_load::parsers::{Incoming, Verdict};
+use loadline_load::protocol::mcp::{Incoming, Verdict};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|message: &[u8]| {

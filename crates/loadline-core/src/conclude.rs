@@ -2,6 +2,7 @@
 
 use crate::{
     drift::Drift,
+    failure::Class,
     judge::explain,
     record::{AtSafeCapacity, Bucket, Cost, Latency, LimitRange, Mode, Phase, Profile, Report, Verdict},
     resources::Role,
@@ -161,7 +162,7 @@ fn summarise_traffic(report: &mut Report) {
     report.requests = measured.requests;
     report.errors = measured.errors;
     if measured.requests.failed > 0 {
-        report.errors.insert("total".to_owned(), measured.requests.failed);
+        report.errors.insert(Class::named("total"), measured.requests.failed);
     }
 
     let headline = tally::total(&report.headline_operations());

@@ -10,9 +10,9 @@ mod neighbours;
 mod parts;
 mod recovery;
 mod sampler;
+mod stage_judge;
 mod traffic;
 mod warming;
-mod watch;
 
 pub use again::{Unjudgeable, judge_again};
 pub use baseline::{Baseline, spread};
@@ -20,4 +20,4 @@ pub use blame::explain;
 pub use neighbours::Neighbours;
 pub use parts::Part;
 pub use sampler::Sampler;
-pub use watch::Watch;
+pub use stage_judge::StageJudge;

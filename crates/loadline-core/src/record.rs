@@ -6,9 +6,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DefaultOnError, Same};
 
 use crate::{
     drift::Drift,
+    failure::Class,
+    fault::FaultRecord,
     resources::{Incident, StageUsage, Usage},
     rules::{Breach, GeneratorLimit, Rules, Signal},
     schedule::Arrivals,
@@ -170,7 +173,7 @@ pub struct Report {
     /// Over all measured stages.
     pub requests: Requests,
     /// Failures by class over all measured stages, with a `total` when there are any.
-    pub errors: BTreeMap<String, u64>,
+    pub errors: BTreeMap<Class, u64>,
     /// These three cover [`Report::headline_phases`].
     pub throughput: f64,
     pub latency: Latency,
@@ -208,7 +211,7 @@ impl Report {
         self.unit.unwrap_or_else(|| match self.mode {
             Mode::Idle => Unit::Sessions,
             _ if has_flows() => Unit::Flows,
-            _ if !self.settings.mcp.is_empty() => Unit::Calls,
+            _ if self.settings.servers.contains_key("mcp") => Unit::Calls,
             _ => Unit::Requests,
         })
     }
@@ -344,13 +347,13 @@ pub struct Culprit {
     pub requests: Requests,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct McpRecord {
-    /// `http`, `sse` or `stdio`.
-    pub transport: String,
-    pub revision: String,
-    /// Such as `16 pooled`, `per call` or `stateless`.
-    pub sessions: String,
+/// How a server was spoken to, in its protocol's own terms.
+pub type Facts = BTreeMap<String, String>;
+
+/// Takes the keys that no other field of [`Settings`] has. One of another shape is a later release's, and is ignored.
+fn known_servers<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Vec<Facts>>, D::Error> {
+    let keys: BTreeMap<String, Option<Vec<Facts>>> = As::<BTreeMap<Same, DefaultOnError>>::deserialize(deserializer)?;
+    Ok(keys.into_iter().filter_map(|(key, servers)| Some((key, servers?))).collect())
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -381,9 +384,9 @@ pub struct Settings {
     /// The addresses that connections were made to.
     pub addresses: Vec<String>,
     pub protocols: Vec<String>,
-    /// How each MCP server was spoken to, as detected or pinned.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub mcp: Vec<McpRecord>,
+    /// Each server that was met, under its protocol's key, such as `mcp`.
+    #[serde(flatten, deserialize_with = "known_servers")]
+    pub servers: BTreeMap<String, Vec<Facts>>,
     /// Whether any generator ran on the target's machine.
     pub co_located: bool,
     /// Operations' weights in the mix.
@@ -494,40 +497,6 @@ pub struct Phase {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
     pub operations: Vec<OperationTally>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FaultKind {
-    Kill,
-    Stop,
-    Pause,
-    Restart,
-}
-
-impl FaultKind {
-    pub const ALL: [Self; 4] = [Self::Kill, Self::Stop, Self::Pause, Self::Restart];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kill => "kill",
-            Self::Stop => "stop",
-            Self::Pause => "pause",
-            Self::Restart => "restart",
-        }
-    }
-}
-
-/// Something that the run did to a service of its own stack.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FaultRecord {
-    pub kind: FaultKind,
-    pub service: String,
-    /// Whether it was seen to take effect.
-    pub landed: bool,
-    pub began_at: Timestamp,
-    /// When the service was ready again, if it was.
-    pub ended_at: Option<Timestamp>,
 }
 
 /// How a target under steady load came back from an upset.

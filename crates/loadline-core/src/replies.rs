@@ -14,13 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     chance::is_clearly_commoner,
+    failure,
     histogram::Histogram,
     record::Phase,
     tally::{Subject, Tally, Tick},
     units::Ratio,
 };
 
-const DEGRADED: &str = "degraded_reply";
 /// A reply is far quicker if it is this many times as quick.
 const QUICKER: u32 = 3;
 /// The odds of an unusual reply must have grown this many times over.
@@ -275,7 +275,7 @@ fn fail(tally: &mut Tally, latencies: &Histogram) {
         tally.latency.remove(latencies);
         (tally.requests.succeeded, tally.requests.failed) =
             (tally.requests.succeeded - count, tally.requests.failed + count);
-        *tally.errors.entry(DEGRADED.to_owned()).or_default() += count;
+        *tally.errors.entry(failure::DEGRADED_REPLY.to_owned()).or_default() += count;
     }
 }
 

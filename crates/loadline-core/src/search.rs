@@ -17,7 +17,7 @@ use std::time::Duration;
 use self::{
     evidence::{Evidence, Outcome},
     recovery::Recovery,
-    stages::{Purpose, Stages},
+    stages::{Purpose, StageBuilder},
 };
 use crate::{
     record::LimitRange,
@@ -132,7 +132,7 @@ enum Progress {
 
 #[derive(Debug, Clone)]
 pub struct Search {
-    stages: Stages,
+    stages: StageBuilder,
     evidence: Evidence,
     progress: Progress,
     recovery: Option<Recovery>,
@@ -147,7 +147,7 @@ impl Search {
         Self {
             progress: if settings.idle { Progress::Warming } else { Progress::Scouting },
             evidence: Evidence::new(&settings),
-            stages: Stages::new(settings),
+            stages: StageBuilder::new(settings),
             recovery: None,
             recorded: 0,
             restarts: 0,

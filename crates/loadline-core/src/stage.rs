@@ -21,7 +21,7 @@ pub struct Stage {
     pub judging: Judging,
     pub burst: Option<Burst>,
     /// From when to time the target's recovery: the end of a burst, or the last fault.
-    pub upset: Option<Duration>,
+    pub disturbance_end: Option<Duration>,
     /// The longest that a flow pauses in all. The load takes this long to build up, and to die away after an upset.
     pub ramp: Duration,
     /// In place of the run's.
@@ -87,7 +87,7 @@ impl Stage {
             pause,
             judging,
             burst: None,
-            upset: None,
+            disturbance_end: None,
             ramp,
             arrivals: None,
             cap: None,
@@ -98,7 +98,7 @@ impl Stage {
 
 /// What a generator needs to know of a stage.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Cue {
+pub struct StageCommand {
     pub load: Load,
     pub duration: Duration,
     pub burst: Option<Burst>,
@@ -112,15 +112,15 @@ pub struct Cue {
 
 /// Numbers the stages of a run, and their places in the mix.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Cues {
+pub struct StageSequencer {
     stages: u64,
     reached: u64,
 }
 
-impl Cues {
-    pub fn next(&mut self, &Stage { load, duration, burst, arrivals, cap, .. }: &Stage) -> Cue {
+impl StageSequencer {
+    pub fn next(&mut self, &Stage { load, duration, burst, arrivals, cap, .. }: &Stage) -> StageCommand {
         self.stages += 1;
-        Cue { load, duration, burst, arrivals, cap, number: self.stages, first_place: self.reached }
+        StageCommand { load, duration, burst, arrivals, cap, number: self.stages, first_place: self.reached }
     }
 
     /// Places before this one may have been used.

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    failure::{self, Class},
     histogram::Histogram,
     replies::Replies,
     units::{Percentile, Ratio},
@@ -102,7 +103,7 @@ pub struct Tally {
     pub requests: Requests,
     /// Failures by class. Classes come from a bounded set and hold no text of the target's.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub errors: BTreeMap<String, u64>,
+    pub errors: BTreeMap<Class, u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub misses: BTreeMap<Miss, u64>,
     /// From the due time to the last byte, for successes and timeouts.
@@ -132,22 +133,19 @@ impl Tally {
     }
 
     /// A failure stays out of the latency histogram: a fast refusal would flatter it.
-    pub fn fail(&mut self, class: &str) {
+    pub fn fail(&mut self, class: Class) {
         self.requests.scheduled += 1;
         self.requests.failed += 1;
-        match self.errors.get_mut(class) {
-            Some(count) => *count += 1,
-            None => drop(self.errors.insert(class.to_owned(), 1)),
-        }
+        *self.errors.entry(class).or_default() += 1;
     }
 
-    pub fn fail_as_expected(&mut self, class: &str) {
+    pub fn fail_as_expected(&mut self, class: Class) {
         self.fail(class);
         self.add(Counter::ExpectedFailures, 1);
     }
 
     pub fn time_out(&mut self, waited: Duration) {
-        self.fail("timeout");
+        self.fail(failure::TIMEOUT);
         self.add(Counter::Timeouts, 1);
         self.latency.record(waited);
     }
@@ -201,14 +199,11 @@ impl Tally {
 
     /// Whether every operation has failed for want of a connection.
     pub fn never_connected(&self) -> bool {
-        let unreachable = ["connection_refused", "connect", "dns", "tls"];
-        self.requests.succeeded == 0
-            && self.unexpected_failures() > 0
-            && self.errors.keys().all(|class| unreachable.contains(&class.as_str()))
+        self.requests.succeeded == 0 && self.unexpected_failures() > 0 && self.errors.keys().all(Class::is_unreachable)
     }
 
-    pub fn commonest_error(&self) -> Option<&str> {
-        self.errors.iter().max_by_key(|(_, count)| **count).map(|(class, _)| class.as_str())
+    pub fn commonest_error(&self) -> Option<&Class> {
+        self.errors.iter().max_by_key(|(_, count)| **count).map(|(class, _)| class)
     }
 
     pub fn latency_at(&self, percentile: Percentile) -> Option<Quantile> {
@@ -330,7 +325,7 @@ mod tests {
         let mut tally = Tally::default();
         (0..90).for_each(|_| tally.succeed(Duration::from_millis(10)));
         (0..10).for_each(|_| tally.time_out(Duration::from_secs(2)));
-        (0..900).for_each(|_| tally.fail("http_503"));
+        (0..900).for_each(|_| tally.fail(Class::of_status(503)));
         let (p90, p95) = (tally.latency_at(Percentile::P90).unwrap(), tally.latency_at(Percentile::P95).unwrap());
         assert!(!p90.at_least && p90.value.as_millis() == 10);
         assert!(p95.at_least && p95.value >= Duration::from_secs(2));
@@ -340,7 +335,7 @@ mod tests {
     #[test]
     fn expected_failures_count_as_failed_but_not_as_errors() {
         let mut tally = Tally::default();
-        tally.fail_as_expected("http_503");
+        tally.fail_as_expected(Class::of_status(503));
         assert_eq!((tally.requests.failed, tally.error_rate()), (1, Some(Ratio::percent(0.0))));
     }
 }

@@ -23,6 +23,12 @@ impl UnitError {
 #[serde(try_from = "f64", into = "f64")]
 pub struct Rate(f64);
 
+impl Default for Rate {
+    fn default() -> Self {
+        Self::clamped(1.0)
+    }
+}
+
 impl Rate {
     pub const MIN: Self = Self(0.001);
     pub const MAX: Self = Self(100_000_000.0);

@@ -5,24 +5,25 @@
 
 mod packing;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 pub use packing::{PackedTick, Packer};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    record::McpRecord,
+    failure::Class,
+    record::Facts,
     replies::UsualReplies,
-    schedule::{Arrivals, Shard},
-    stage::{Cue, Leaving},
+    schedule::Shard,
+    stage::{Leaving, StageCommand},
 };
 
 /// Raise it with any change to a record.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 const GREETING_WORD: &str = "loadline-stream ";
 
 pub const LARGEST_RECORD: usize = 64 << 20;
-/// The controller sends a [`Order::Ping`] this often, for as long as it lives.
+/// The controller sends a [`ControllerMessage::Ping`] this often, for as long as it lives.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// In a stage, each side gives the other up after this long without a record.
 pub const SILENCE: Duration = Duration::from_secs(4);
@@ -31,7 +32,7 @@ pub fn greeting() -> String {
     format!("{GREETING_WORD}{}\n", own_version())
 }
 
-/// Both sides compile the plan, so the releases must be the same and not only the protocol.
+/// A workload has no stable encoding, so the releases must be the same and not only the protocol.
 pub fn own_version() -> String {
     format!("{} (protocol {PROTOCOL})", env!("CARGO_PKG_VERSION"))
 }
@@ -43,18 +44,14 @@ pub fn greeted_version(line: &[u8]) -> Option<String> {
 
 /// From the controller.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Order {
-    /// The next piece of something that the plan was made from: a file, a variable or a word of the command line.
-    Input {
-        name: String,
-        #[serde(with = "serde_bytes")]
-        piece: Vec<u8>,
-    },
-    /// Answered by [`News::Ready`] or [`News::Refused`].
+pub enum ControllerMessage {
+    /// The next piece of the encoded traffic, which comes before anything else.
+    Traffic(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Answered by [`GeneratorMessage::Ready`] or [`GeneratorMessage::Refused`].
     Prepare(Assignment),
     /// `start` is by the generator's clock. Answered by ticks.
     Begin {
-        cue: Cue,
+        command: StageCommand,
         start: Duration,
     },
     Leave(Leaving),
@@ -68,28 +65,17 @@ pub enum Order {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
-    pub workload: Workload,
-    /// The stage of a sweep.
-    pub variant: Option<String>,
+    /// Its position in the traffic.
+    pub workload: usize,
     pub part: Shard,
     pub threads: u32,
     /// Its loopback addresses are the controller's. Otherwise they lead to something that the user never meant.
     pub shares_loopback: bool,
 }
 
-/// What is the same for every generator of a run.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Workload {
-    pub scenario: String,
-    /// The reasons for which operations are left out.
-    pub skipped: Vec<String>,
-    pub arrivals: Arrivals,
-    pub seed: u64,
-}
-
 /// From a generator.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum News {
+pub enum GeneratorMessage {
     /// Its first record.
     Hello(Host),
     Ready(Readiness),
@@ -100,7 +86,7 @@ pub enum News {
     /// Comes before the last tick of each stage.
     Spent {
         cpu: Duration,
-        met: Met,
+        connections: ConnectionInfo,
     },
     Tick(PackedTick),
     Pong {
@@ -132,16 +118,16 @@ pub struct Host {
 
 /// What a generator has connected to so far.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Met {
+pub struct ConnectionInfo {
     pub addresses: Vec<SocketAddr>,
     pub protocols: Vec<String>,
-    pub mcp: Vec<McpRecord>,
+    pub servers: BTreeMap<String, Vec<Facts>>,
 }
 
 /// A failure as a generator words it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Complaint {
-    pub class: String,
+pub struct RemoteFailure {
+    pub class: Class,
     pub text: String,
 }
 
@@ -180,7 +166,7 @@ mod tests {
         let mut handover = Handover::end();
         handover.tick.operations.push(OperationTally::named("a"));
         handover.tick.operations[0].tally.time_out(HEARTBEAT);
-        let cue = Cue {
+        let command = StageCommand {
             load: Load::Idle { sessions: 3 },
             duration: SILENCE,
             burst: None,
@@ -189,13 +175,25 @@ mod tests {
             number: 1,
             first_place: 2,
         };
-        let workload = Workload { scenario: "s".to_owned(), skipped: Vec::new(), arrivals: Arrivals::Poisson, seed: 7 };
-        let assignment = Assignment { workload, variant: None, part: Shard::WHOLE, threads: 2, shares_loopback: true };
-        let orders = [Order::Prepare(assignment), Order::Begin { cue, start: HEARTBEAT }, Order::Ping(SILENCE)];
-        let (tick, spent) = (Packer::default().pack(handover), News::Spent { cpu: SILENCE, met: Met::default() });
-        let news = [News::Hello(Host::default()), News::Ready(Readiness::default()), spent, News::Tick(tick)];
-        let digest = encode(&(orders, news)).iter().fold(0u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(*byte));
-        assert_eq!((PROTOCOL, digest), (2, 2_877_127_639));
+        let assignment = Assignment { workload: 1, part: Shard::WHOLE, threads: 2, shares_loopback: true };
+        let messages = [
+            ControllerMessage::Prepare(assignment),
+            ControllerMessage::Begin { command, start: HEARTBEAT },
+            ControllerMessage::Ping(SILENCE),
+        ];
+        let (tick, spent) = (
+            Packer::default().pack(handover),
+            GeneratorMessage::Spent { cpu: SILENCE, connections: ConnectionInfo::default() },
+        );
+        let message = [
+            GeneratorMessage::Hello(Host::default()),
+            GeneratorMessage::Ready(Readiness::default()),
+            spent,
+            GeneratorMessage::Tick(tick),
+        ];
+        let digest =
+            encode(&(messages, message)).iter().fold(0u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(*byte));
+        assert_eq!((PROTOCOL, digest), (3, 2_681_093_914));
     }
 
     #[test]
@@ -206,12 +204,11 @@ mod tests {
         };
         let usual = Usual { shapes: [Shape::new(2, None, false)].into(), quick: HEARTBEAT };
         let expected = [None, Some("step")].map(|step| (Subject::new("operation", step), usual.clone()));
-        for order in [Order::Input { name: "file".to_owned(), piece: vec![0, 255, 10] }, Order::Expect(expected.into())]
-        {
-            let bytes = encode(&order);
-            assert_eq!(decode(&bytes), Ok(order));
-            assert!((0..bytes.len()).all(|length| decode::<Order>(&bytes[..length]).is_err()));
-            assert!(decode::<Order>(&[bytes, vec![0]].concat()).is_err());
+        for message in [ControllerMessage::Traffic(vec![0, 255, 10]), ControllerMessage::Expect(expected.into())] {
+            let bytes = encode(&message);
+            assert_eq!(decode(&bytes), Ok(message));
+            assert!((0..bytes.len()).all(|length| decode::<ControllerMessage>(&bytes[..length]).is_err()));
+            assert!(decode::<ControllerMessage>(&[bytes, vec![0]].concat()).is_err());
         }
     }
 }

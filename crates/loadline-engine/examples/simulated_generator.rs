@@ -7,7 +7,7 @@ use loadline_core::{
     merge::Handover,
     schedule::{Shard, slot_count},
     tally::{Counter, OperationTally, Tick, Timing},
-    wire::{self, Host, News, Order, Packer, Readiness},
+    wire::{self, ControllerMessage, GeneratorMessage, Host, Packer, Readiness},
 };
 use loadline_stack::generators::stream::{Records, frame, send};
 use tokio::{
@@ -33,24 +33,24 @@ fn operation(requests: u64) -> OperationTally {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
     let (epoch, mut output) = (Instant::now(), stdout());
-    let (_, mut orders) = Records::greeted(stdin()).await.ok_or("no controller")?;
+    let (_, mut messages) = Records::greeted(stdin()).await.ok_or("no controller")?;
     send(&mut output, wire::greeting().as_bytes()).await?;
-    send(&mut output, &frame(&News::Hello(Host::default()))).await?;
+    send(&mut output, &frame(&GeneratorMessage::Hello(Host::default()))).await?;
     let (mut part, mut packer, mut samples) = (Shard::WHOLE, Packer::default(), Vec::new());
     let (mut start, mut number, mut last) = (epoch, 0, 0);
     loop {
-        let news = tokio::select! {
-            order = orders.next() => match order? {
+        let message = tokio::select! {
+            message = messages.next() => match message? {
                 None => return Ok(()),
-                Some(Order::Ping(sent)) => News::Pong { sent, now: epoch.elapsed() },
-                Some(Order::Prepare(assignment)) => {
+                Some(ControllerMessage::Ping(sent)) => GeneratorMessage::Pong { sent, now: epoch.elapsed() },
+                Some(ControllerMessage::Prepare(assignment)) => {
                     part = assignment.part;
-                    News::Ready(Readiness { threads: 1, ..Readiness::default() })
+                    GeneratorMessage::Ready(Readiness { threads: 1, ..Readiness::default() })
                 }
-                Some(Order::Begin { cue, start: at }) => {
-                    let each = part.share(slot_count(cue.load.rate().ok_or("only open loops are simulated")?, TICK));
+                Some(ControllerMessage::Begin { command, start: at }) => {
+                    let each = part.share(slot_count(command.load.rate().ok_or("only open loops are simulated")?, TICK));
                     samples = (0..10).map(|_| operation(each)).collect();
-                    (start, number, last) = (epoch + at, 0, cue.duration.div_duration_f64(TICK).round() as u32);
+                    (start, number, last) = (epoch + at, 0, command.duration.div_duration_f64(TICK).round() as u32);
                     continue;
                 }
                 Some(_) => continue,
@@ -59,9 +59,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
                 number += 1;
                 let operations = vec![samples[number as usize % samples.len()].clone()];
                 let tick = Tick { elapsed: TICK * number, operations, ..Tick::default() };
-                News::Tick(packer.pack(Handover { number: number.into(), tick, is_last: number == last, ..Handover::end() }))
+                GeneratorMessage::Tick(packer.pack(Handover { number: number.into(), tick, is_last: number == last, ..Handover::end() }))
             }
         };
-        send(&mut output, &frame(&news)).await?;
+        send(&mut output, &frame(&message)).await?;
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use loadline_core::{
-    judge::{Baseline, Part, Sampler, Watch},
+    judge::{Baseline, Part, Sampler, StageJudge},
     record::{Phase, PhaseKind, Report},
     replies::{ReplyScreen, UsualReplies},
     resources::{Incident, IncidentKind, Observation},
@@ -12,12 +12,12 @@ use loadline_core::{
     stage::{Judged, Leaving, Stage},
     tally::Tally,
 };
-use loadline_load::{Failure, Progress};
+use loadline_load::Progress;
+use loadline_net::Failure;
 use loadline_observe::{Observers, own_cpu_time};
+use loadline_report::Event;
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
-
-use crate::{Event, Listener};
 
 /// After an interruption, requests in flight get this long to end.
 const GRACE: Duration = Duration::from_millis(500);
@@ -31,8 +31,11 @@ const DOWN: Duration = Duration::from_secs(5);
 /// A long stage has its samples saved this often.
 const CHECKPOINT: Duration = Duration::from_secs(60);
 
+pub type Listener<'a> = &'a mut dyn FnMut(Event<'_>);
+
 /// What offers a stage's load. The methods are those of [`loadline_load::Generator`].
-pub trait Offer {
+#[expect(async_fn_in_trait, reason = "a run stays on one thread")]
+pub trait LoadSource {
     /// Returns the instant that due times count from.
     fn begin(&mut self, stage: &Stage) -> Instant;
     async fn next(&mut self) -> Progress;
@@ -71,7 +74,7 @@ pub struct Driver<G> {
     pub faulted: Vec<String>,
 }
 
-impl<G: Offer> Driver<G> {
+impl<G: LoadSource> Driver<G> {
     pub fn new(generator: G, observers: Observers, report: Report, interrupt: CancellationToken) -> Self {
         Self {
             generator,
@@ -120,10 +123,10 @@ impl<G: Offer> Driver<G> {
         if !stage.pause.is_zero() {
             self.interrupt.run_until_cancelled(sleep(stage.pause)).await;
         }
-        let mut watch = Watch::new(stage, &self.report.rules, self.baseline.as_ref());
+        let mut judge = StageJudge::new(stage, &self.report.rules, self.baseline.as_ref());
         let mut incidents = self.observers.begin_stage().await;
         self.drop_intended(&mut incidents);
-        watch.incidents(&incidents);
+        judge.incidents(&incidents);
         self.note(incidents, listener);
 
         let cpu_before = own_cpu_time();
@@ -132,7 +135,7 @@ impl<G: Offer> Driver<G> {
         let interval = self.report.settings.interval;
         let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);
         let (mut interval_end, mut has_left, mut abandon_at) = (interval, false, None);
-        let (mut saved_at, mut is_short_handed, mut was_abandoned) = (start, false, false);
+        let (mut saved_at, mut has_lost_generator, mut was_abandoned) = (start, false, false);
         loop {
             let progress = tokio::select! {
                 progress = self.generator.next() => Some(progress),
@@ -154,24 +157,24 @@ impl<G: Offer> Driver<G> {
             if let Some(mut progress) = progress {
                 self.replies.iter_mut().for_each(|replies| replies.screen(&mut progress.tick));
                 let losses = self.generator.losses();
-                is_short_handed |= !losses.is_empty();
+                has_lost_generator |= !losses.is_empty();
                 self.note(losses, listener);
                 let elapsed = progress.tick.elapsed;
-                watch.tick(&progress.tick);
+                judge.tick(&progress.tick);
                 sampler.tick(&progress.tick);
-                listener(Event::Tick { elapsed, requests: watch.total().requests, in_flight: progress.tick.in_flight });
+                listener(Event::Tick { elapsed, requests: judge.total().requests, in_flight: progress.tick.in_flight });
                 self.failure = progress.failure.or(self.failure.take());
-                self.has_warned |= watch.total().requests.succeeded > 0;
-                if !watch.has_answered() {
-                    self.warn_early(watch.total(), elapsed, progress.is_last, listener);
+                self.has_warned |= judge.total().requests.succeeded > 0;
+                if !judge.has_answered() {
+                    self.warn_early(judge.total(), elapsed, progress.is_last, listener);
                 }
 
                 // The last moments of a stage join the interval before them, rather than make a sliver of their own.
-                let near_end = elapsed.abs_diff(watch.window()) < interval / 2;
+                let near_end = elapsed.abs_diff(judge.window()) < interval / 2;
                 if progress.is_last || (elapsed >= interval_end && !near_end) {
                     interval_end = interval * (elapsed.div_duration_f64(interval).round() as u32 + 1);
                     let observation = self.observe(listener).await;
-                    watch.end_interval(&observation);
+                    judge.end_interval(&observation);
                     if let Some(mut sample) = sampler.end_interval(&observation, progress.is_last) {
                         sample.observer_health = self.observers.health();
                         listener(Event::Sampled(&sample));
@@ -186,20 +189,21 @@ impl<G: Offer> Driver<G> {
                     break;
                 }
             }
-            let is_down = !watch.has_answered() && start.elapsed() >= DOWN && watch.total().never_connected();
-            let must_leave = (self.interrupt.is_cancelled() || is_down || is_short_handed).then_some(Leaving::Withdraw);
-            if let Some(leaving) = must_leave.or_else(|| watch.leaving()).filter(|_| !has_left) {
+            let is_down = !judge.has_answered() && start.elapsed() >= DOWN && judge.total().never_connected();
+            let must_leave =
+                (self.interrupt.is_cancelled() || is_down || has_lost_generator).then_some(Leaving::Withdraw);
+            if let Some(leaving) = must_leave.or_else(|| judge.leaving()).filter(|_| !has_left) {
                 has_left = true;
                 self.generator.leave(leaving);
-                watch.left_at(start.elapsed());
+                judge.left_at(start.elapsed());
             }
         }
 
         if stage.kind.is_measured() {
             self.cpu += own_cpu_time().saturating_sub(cpu_before);
         }
-        self.baseline = watch.baseline().cloned();
-        let mut judged = watch.finish(name, started_at, self.generator.parts());
+        self.baseline = judge.baseline().cloned();
+        let mut judged = judge.finish(name, started_at, self.generator.parts());
         let is_interrupted = abandon_at.is_some() && self.interrupt.is_cancelled();
         if is_interrupted || (was_abandoned && judged.phase.stable) {
             let reason = if is_interrupted { "interrupted" } else { "the budget ended before its replies had come" };
@@ -229,10 +233,10 @@ impl<G: Offer> Driver<G> {
         });
     }
 
-    /// Has the observers' last word, unless the run is void already.
+    /// Takes one more reading, so that a restart in the last second still voids the run.
     pub async fn finish(&mut self, listener: Listener<'_>) {
         if !self.must_stop() {
-            if self.failure.as_ref().is_some_and(Failure::is_of_connection) {
+            if self.failure.as_ref().is_some_and(|failure| failure.class().is_lost_connection()) {
                 self.interrupt.run_until_cancelled(sleep(DEATH_NOTICE)).await;
             }
             let mut incidents = self.observers.finish().await;

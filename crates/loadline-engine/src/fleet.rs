@@ -1,6 +1,6 @@
 //! The controller's side of many generators: a stage goes out to all, and their ticks come back as one.
 
-mod muster;
+mod setup;
 
 use std::{
     collections::BTreeSet,
@@ -13,14 +13,14 @@ use loadline_core::{
     merge::{Handover, Merger},
     record::GeneratorRecord,
     resources::{Incident, IncidentKind},
-    stage::{Cues, Stage},
+    stage::{Stage, StageSequencer},
     tally::Tally,
     units::{show_duration, to_millis},
-    wire::{HEARTBEAT, Host, Met, News, Order, SILENCE, Workload},
+    wire::{ConnectionInfo, ControllerMessage, GeneratorMessage, HEARTBEAT, Host, SILENCE},
 };
-use loadline_load::Failure;
+use loadline_net::Failure;
 use loadline_stack::generators::{Heard, Job, Link, stream::frame};
-pub use muster::{FleetError, Remote};
+pub use setup::FleetError;
 use tokio::{sync::mpsc, time::timeout};
 
 /// A stage starts this long after it is ordered, and twice the slowest round trip more.
@@ -33,14 +33,13 @@ pub struct Fleet {
     /// One for each member, for the current stage.
     pub parts: Vec<Part>,
     pub losses: Vec<Incident>,
-    pub cues: Cues,
+    pub sequencer: StageSequencer,
     merger: Merger<Failure>,
     is_measured: bool,
     heard: mpsc::UnboundedReceiver<Heard>,
     /// The zero of the controller's clock.
     epoch: Instant,
     wait: Duration,
-    workload: Workload,
     /// After `members`, so that the generators are told to stop before their pods are deleted.
     job: Option<Job>,
 }
@@ -56,7 +55,7 @@ struct Member {
     co_located: Option<bool>,
     clock: RemoteClock,
     heard_at: Option<Instant>,
-    met: Met,
+    connections: ConnectionInfo,
     /// These three cover the measured stages; `tally`, those before the current one.
     tally: Tally,
     cpu: Option<Duration>,
@@ -68,12 +67,19 @@ impl Fleet {
         self.members.iter().map(|member| member.threads).sum()
     }
 
-    pub fn met(&self) -> Met {
-        let all = || self.members.iter().map(|member| &member.met);
-        Met {
-            addresses: Vec::from_iter(all().flat_map(|met| met.addresses.clone()).collect::<BTreeSet<_>>()),
-            protocols: Vec::from_iter(all().flat_map(|met| met.protocols.clone()).collect::<BTreeSet<_>>()),
-            mcp: all().map(|met| met.mcp.clone()).max_by_key(Vec::len).unwrap_or_default(),
+    pub fn connections(&self) -> ConnectionInfo {
+        let all = || self.members.iter().map(|member| &member.connections);
+        ConnectionInfo {
+            addresses: Vec::from_iter(
+                all().flat_map(|connections| connections.addresses.clone()).collect::<BTreeSet<_>>(),
+            ),
+            protocols: Vec::from_iter(
+                all().flat_map(|connections| connections.protocols.clone()).collect::<BTreeSet<_>>(),
+            ),
+            servers: all()
+                .map(|it| it.servers.clone())
+                .max_by_key(|servers| servers.values().flatten().count())
+                .unwrap_or_default(),
         }
     }
 
@@ -107,10 +113,10 @@ impl Fleet {
         (self.merger, self.is_measured) = (Merger::new(self.members.len()), stage.kind.is_measured());
         let slowest = self.members.iter().filter_map(|member| member.clock.slowest_round_trip()).max();
         let start = Instant::now() + (LEAD + 2 * slowest.unwrap_or_default()).min(LONGEST_LEAD);
-        let (cue, is_whole) = (self.cues.next(stage), self.parts.iter().all(|part| !part.is_lost));
+        let (command, is_whole) = (self.sequencer.next(stage), self.parts.iter().all(|part| !part.is_lost));
         for (index, member) in self.members.iter_mut().enumerate() {
             match member.link.as_ref().zip(member.clock.translate(start - self.epoch)).filter(|_| is_whole) {
-                Some((link, start)) => link.tell(frame(&Order::Begin { cue, start })),
+                Some((link, start)) => link.tell(frame(&ControllerMessage::Begin { command, start })),
                 // Part of the load would show nothing.
                 None => self.merger.push(index, Handover::end()),
             }
@@ -139,33 +145,33 @@ impl Fleet {
         }
     }
 
-    pub fn tell_all(&self, order: &Order) {
-        let order = frame(order);
-        self.members.iter().flat_map(|member| &member.link).for_each(|link| link.tell(order.clone()));
+    pub fn tell_all(&self, message: &ControllerMessage) {
+        let message = frame(message);
+        self.members.iter().flat_map(|member| &member.link).for_each(|link| link.tell(message.clone()));
     }
 
     pub async fn stop(mut self) {
         futures_util::future::join_all(self.members.drain(..).flat_map(|member| member.link).map(Link::close)).await;
     }
 
-    fn take_in(&mut self, Heard { from, at, news }: Heard) {
+    fn take_in(&mut self, Heard { from, at, message }: Heard) {
         let (member, part) = (&mut self.members[from], &mut self.parts[from]);
         if part.is_lost {
             return;
         }
         member.heard_at = Some(at);
-        match news {
-            Ok(News::Pong { sent, now }) => member.clock.record(sent, now, at - self.epoch),
-            Ok(News::Spent { cpu, met }) => {
-                member.met = met;
+        match message {
+            Ok(GeneratorMessage::Pong { sent, now }) => member.clock.record(sent, now, at - self.epoch),
+            Ok(GeneratorMessage::Spent { cpu, connections }) => {
+                member.connections = connections;
                 if self.is_measured {
                     member.cpu = Some(member.cpu.unwrap_or_default().saturating_add(cpu));
                 }
             }
-            Ok(News::Tick(tick)) if self.merger.is_awaiting(from) => match tick.unpack() {
+            Ok(GeneratorMessage::Tick(tick)) if self.merger.is_awaiting(from) => match tick.unpack() {
                 Ok(handover) => {
                     handover.tick.operations.iter().for_each(|operation| part.tally.merge(&operation.tally));
-                    self.merger.push(from, handover.map_failure(|complaint| Failure::Relayed(complaint.into())));
+                    self.merger.push(from, handover.map_failure(|failure| Failure::Relayed(failure.into())));
                 }
                 Err(garbled) => self.lose(from, garbled.to_string()),
             },

@@ -10,101 +10,106 @@ use loadline_core::{
     judge::Part,
     replies::UsualReplies,
     resources::Incident,
-    stage::{Cues, Leaving, Stage},
-    wire::{Met, Order},
+    schedule::Shard,
+    stage::{Leaving, Stage, StageSequencer},
+    wire::{ConnectionInfo, ControllerMessage},
 };
-use loadline_load::{Generator, GeneratorSettings, Network, NetworkError, Progress};
-use loadline_plan::{Scenario, Variant};
+use loadline_load::{Context, Generator, Progress, Traffic, Workload, survey};
 
-use crate::{SetupError, driver::Offer, fleet::Fleet};
+use crate::{LoadSource, SetupError, fleet::Fleet};
 
 /// Time for every thread to hear of a stage before its first slot is due.
 const LEAD: Duration = Duration::from_millis(3);
 
 pub enum Generators {
-    Own(Own),
+    Local(Local),
     Fleet(Box<Fleet>),
 }
 
 /// The load threads of this process.
-pub struct Own {
+pub struct Local {
     pub generator: Generator,
-    network: Arc<Network>,
-    settings: GeneratorSettings,
-    cues: Cues,
+    traffic: Arc<Traffic>,
+    context: Arc<Context>,
+    part: Shard,
+    sequencer: StageSequencer,
 }
 
-impl Own {
+impl Local {
+    /// Also gives the addresses of each origin, all of which the guard has allowed.
     pub async fn start(
-        scenario: Scenario,
-        network: Arc<Network>,
-        settings: GeneratorSettings,
-    ) -> Result<Self, SetupError> {
-        let generator = Generator::start(Arc::new(scenario), network.clone(), &settings).await?;
-        Ok(Self { generator, network, settings, cues: Cues::default() })
+        traffic: Arc<Traffic>,
+        workload: usize,
+        context: Arc<Context>,
+        threads: u32,
+        part: Shard,
+    ) -> Result<(Self, Vec<Vec<SocketAddr>>), SetupError> {
+        let mut origins = Vec::new();
+        // The first workload's start checks them all, so that a sweep cannot fail halfway.
+        let checked = if workload == 0 { &traffic.workloads[..] } else { &[] };
+        for url in Workload::origins(checked) {
+            origins.push(context.network.vet(&url).await?);
+        }
+        for workload in checked {
+            survey(workload, &context, traffic.timeout).await?;
+        }
+        let generator = Generator::start(&traffic, workload, &context, threads, part).await?;
+        Ok((Self { generator, traffic, context, part, sequencer: StageSequencer::default() }, origins))
     }
 
-    pub fn met(&self) -> Met {
-        let threads = self.generator.threads() * self.settings.part.of as u32;
-        Met {
-            addresses: self.network.addresses(),
-            protocols: self.network.protocols().into_iter().map(str::to_owned).collect(),
-            mcp: self.network.mcp_servers().iter().map(|server| server.record(threads)).collect(),
+    pub fn connections(&self) -> ConnectionInfo {
+        let servers = self.context.servers(self.generator.threads() * self.part.of as u32).into_iter();
+        ConnectionInfo {
+            addresses: self.context.network.addresses(),
+            protocols: self.context.network.protocols().into_iter().map(str::to_owned).collect(),
+            servers: servers.map(|(key, all)| (key.to_owned(), all.into_iter().map(|it| it.facts).collect())).collect(),
         }
     }
-}
-
-/// The addresses of each of a scenario's origins, if the guard allows them all.
-pub async fn vet(scenario: &Scenario, network: &Network) -> Result<Vec<Vec<SocketAddr>>, NetworkError> {
-    let mut origins = Vec::new();
-    for url in scenario.urls() {
-        origins.push(network.vet(&url).await?);
-    }
-    Ok(origins)
 }
 
 impl Generators {
     pub fn threads(&self) -> u32 {
         match self {
-            Self::Own(own) => own.generator.threads(),
+            Self::Local(local) => local.generator.threads(),
             Self::Fleet(fleet) => fleet.threads(),
         }
     }
 
-    pub fn met(&self) -> Met {
+    pub fn connections(&self) -> ConnectionInfo {
         match self {
-            Self::Own(own) => own.met(),
-            Self::Fleet(fleet) => fleet.met(),
+            Self::Local(local) => local.connections(),
+            Self::Fleet(fleet) => fleet.connections(),
         }
     }
 
-    /// Changes to another stage of a sweep.
-    pub async fn switch(&mut self, scenario: &Scenario, variant: &Variant) -> Result<(), SetupError> {
+    /// Changes to another workload of the traffic.
+    pub async fn switch(&mut self, workload: usize) -> Result<(), SetupError> {
         match self {
-            Self::Own(own) => {
-                let next =
-                    Own::start(scenario.with_variant(variant), own.network.clone(), own.settings.clone()).await?;
-                std::mem::replace(own, next).generator.stop().await;
+            Self::Local(local) => {
+                let (threads, part) = (local.generator.threads(), local.part);
+                let (next, _) =
+                    Local::start(local.traffic.clone(), workload, local.context.clone(), threads, part).await?;
+                std::mem::replace(local, next).generator.stop().await;
             }
-            Self::Fleet(fleet) => drop(fleet.prepare(Some(&variant.name)).await?),
+            Self::Fleet(fleet) => drop(fleet.prepare(workload).await?),
         }
         Ok(())
     }
 
     pub async fn stop(self) {
         match self {
-            Self::Own(own) => own.generator.stop().await,
+            Self::Local(local) => local.generator.stop().await,
             Self::Fleet(fleet) => fleet.stop().await,
         }
     }
 }
 
-impl Offer for Generators {
+impl LoadSource for Generators {
     fn begin(&mut self, stage: &Stage) -> Instant {
         match self {
-            Self::Own(own) => {
+            Self::Local(local) => {
                 let start = Instant::now() + LEAD;
-                own.generator.begin(own.cues.next(stage), start);
+                local.generator.begin(local.sequencer.next(stage), start);
                 start
             }
             Self::Fleet(fleet) => fleet.begin(stage),
@@ -112,39 +117,39 @@ impl Offer for Generators {
     }
 
     async fn next(&mut self) -> Progress {
-        let (handover, cues) = match self {
-            Self::Own(own) => (own.generator.next().await, &mut own.cues),
-            Self::Fleet(fleet) => (fleet.next().await, &mut fleet.cues),
+        let (handover, sequencer) = match self {
+            Self::Local(local) => (local.generator.next().await, &mut local.sequencer),
+            Self::Fleet(fleet) => (fleet.next().await, &mut fleet.sequencer),
         };
-        cues.reach(handover.reached);
+        sequencer.reach(handover.reached);
         handover.into()
     }
 
     fn leave(&mut self, leaving: Leaving) {
         match self {
-            Self::Own(own) => own.generator.leave(leaving),
-            Self::Fleet(fleet) => fleet.tell_all(&Order::Leave(leaving)),
+            Self::Local(local) => local.generator.leave(leaving),
+            Self::Fleet(fleet) => fleet.tell_all(&ControllerMessage::Leave(leaving)),
         }
     }
 
     fn expect(&mut self, usual: &UsualReplies) {
         match self {
-            Self::Own(own) => own.generator.expect(usual.clone()),
-            Self::Fleet(fleet) => fleet.tell_all(&Order::Expect(usual.clone())),
+            Self::Local(local) => local.generator.expect(usual.clone()),
+            Self::Fleet(fleet) => fleet.tell_all(&ControllerMessage::Expect(usual.clone())),
         }
     }
 
     fn abandon(&mut self) {
         match self {
-            Self::Own(own) => own.generator.abandon(),
-            Self::Fleet(fleet) => fleet.tell_all(&Order::Abandon),
+            Self::Local(local) => local.generator.abandon(),
+            Self::Fleet(fleet) => fleet.tell_all(&ControllerMessage::Abandon),
         }
     }
 
     fn shed(&mut self) {
         match self {
-            Self::Own(own) => own.generator.shed(),
-            Self::Fleet(fleet) => fleet.tell_all(&Order::Shed),
+            Self::Local(local) => local.generator.shed(),
+            Self::Fleet(fleet) => fleet.tell_all(&ControllerMessage::Shed),
         }
     }
 

@@ -1,22 +1,20 @@
-//! Runs a scenario: one stage driver under every profile. It draws nothing and writes no file; it emits events.
+//! Runs a [`RunSpec`](loadline_plan::RunSpec): one stage driver under every profile. It draws nothing and writes no
+//! file, but sends events to sinks.
 
-pub mod audit;
-mod course;
+mod agent;
 mod driver;
-mod event;
+mod error;
 mod faults;
 mod fleet;
 mod generators;
-mod options;
+pub mod matrix;
+mod observer_setup;
+mod preconditions;
 mod run;
-mod skipping;
-mod station;
-mod watching;
+mod runner;
 
-pub use event::{Event, Listener};
-pub use fleet::Remote;
-pub use loadline_observe::{Cluster, machine};
-pub use options::{Options, OptionsError, Pace};
-pub use run::{Finished, Run, SetupError, detect};
-pub use skipping::{Runnable, runnable};
-pub use station::{StationError, serve_controller};
+pub use agent::{AgentError, serve_controller};
+pub use driver::{Driver, Listener, LoadSource};
+pub use error::SetupError;
+pub use preconditions::{Runnable, runnable};
+pub use runner::{Finished, Measured, Runner, check};

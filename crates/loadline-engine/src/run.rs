@@ -1,9 +1,8 @@
 //! One run of one scenario, from its first stage to its concluded report.
 
-mod blank;
 mod prepare;
 
-use std::{net::SocketAddr, time::Instant};
+use std::time::Instant;
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
@@ -14,45 +13,25 @@ use loadline_core::{
     stage::Stage,
     tally::Tally,
     units::to_millis,
-    wire::Met,
+    wire::ConnectionInfo,
 };
-use loadline_load::{Failure, descriptor_limit};
-use loadline_plan::{Plan, Scenario};
+use loadline_net::{Failure, descriptor_limit};
+use loadline_plan::{RunSpec, Stages};
+use loadline_report::Event;
 use loadline_stack::{Stack, StackError};
-pub use prepare::{SetupError, detect};
 
 use crate::{
-    Event, Listener, Options,
-    course::{Course, Route},
-    driver::Driver,
-    faults,
+    Driver, Listener, SetupError, faults,
     generators::Generators,
-    watching,
+    observer_setup::{self, Targets},
 };
 
 pub struct Run {
-    course: Course,
+    spec: RunSpec,
     driver: Driver<Generators>,
-    scenario: Scenario,
     stack: Option<Stack>,
-    observed: Observed,
-}
-
-/// What the observers were chosen from, so that they can be started again with the target.
-struct Observed {
-    plan: Plan,
-    origins: Vec<Vec<SocketAddr>>,
-    /// Stdio servers.
-    started: Vec<u32>,
-    options: Options,
-}
-
-pub struct Finished {
-    pub report: Report,
-    /// A recent failure with its cause in full, which may quote the target and so is not in the report.
-    pub failure: Option<Failure>,
-    /// Why the stack could not be removed in full.
-    pub left_behind: Option<StackError>,
+    /// Kept so that the observers can be started again with the target.
+    targets: Targets,
 }
 
 impl Run {
@@ -61,39 +40,39 @@ impl Run {
         &self.driver.report
     }
 
-    pub async fn execute(mut self, listener: Listener<'_>) -> Finished {
-        listener(Event::Started(&self.driver.report));
-        let finding = match self.course.route.clone() {
-            Route::Fixed(stages) => {
+    /// Gives the report, a recent failure, and whether the stack could be removed.
+    pub async fn execute(mut self, listener: Listener<'_>) -> (Report, Option<Failure>, Result<(), StackError>) {
+        let finding = match self.spec.stages.stages.clone() {
+            Stages::Fixed(stages) => {
                 let inconclusive = self.fixed(&stages, listener).await.err().map(|error| error.to_string());
                 Finding { inconclusive, ..fixed_finding(&self.driver.report.phases) }
             }
-            Route::Search(settings) => self.search(Search::new(settings), listener).await,
+            Stages::Search(settings) => self.search(Search::new(settings), listener).await,
         };
-        if !self.course.cooldown.is_zero() && !self.driver.must_stop() && finding.stable.is_some() {
-            self.driver.cool_down(self.course.cooldown, listener).await;
+        if !self.spec.stages.cooldown.is_zero() && !self.driver.must_stop() && finding.stable.is_some() {
+            self.driver.cool_down(self.spec.stages.cooldown, listener).await;
         }
         self.driver.finish(listener).await;
         let interrupted = self.driver.interrupt.is_cancelled();
         self.conclude(&finding, if interrupted { Ending::Interrupted } else { Ending::Finished });
         self.driver.generator.stop().await;
         drop(self.driver.observers);
-        let left_behind = self.stack.and_then(|stack| stack.down().err());
-        Finished { report: self.driver.report, failure: self.driver.failure, left_behind }
+        (self.driver.report, self.driver.failure, self.stack.map_or(Ok(()), Stack::down))
     }
 
     /// In a sweep, a measured stage is run once for each variant.
-    async fn fixed(&mut self, stages: &[(String, Stage)], listener: Listener<'_>) -> Result<(), SetupError> {
-        for (name, stage) in stages {
-            if self.scenario.variants.is_empty() || !stage.kind.is_measured() {
-                self.fixed_stage(name, stage, listener).await;
+    async fn fixed(&mut self, stages: &[Stage], listener: Listener<'_>) -> Result<(), SetupError> {
+        let variants: Vec<_> = self.spec.scenario.variants.iter().map(|variant| variant.name.clone()).collect();
+        for stage in stages {
+            if variants.is_empty() || !stage.kind.is_measured() {
+                self.fixed_stage(stage.kind.name(), stage, listener).await;
                 continue;
             }
-            for variant in self.scenario.variants.clone() {
+            for (workload, name) in (1..).zip(&variants) {
                 if !self.driver.must_stop() {
-                    let switch = self.driver.generator.switch(&self.scenario, &variant);
+                    let switch = self.driver.generator.switch(workload);
                     self.driver.interrupt.run_until_cancelled(switch).await.transpose()?;
-                    self.fixed_stage(&variant.name, stage, listener).await;
+                    self.fixed_stage(name, stage, listener).await;
                 }
             }
         }
@@ -108,7 +87,8 @@ impl Run {
                 over.cancel();
             };
             let stack = self.stack.as_ref().filter(|_| stage.kind.is_measured());
-            let faults = OptionFuture::from(stack.map(|stack| faults::inflict(stack, &self.scenario.faults, &over)));
+            let faults =
+                OptionFuture::from(stack.map(|stack| faults::inject(stack, &self.spec.scenario.faults, &over)));
             let ((), faults) = tokio::join!(load, faults);
             self.driver.report.faults.extend(faults.into_iter().flatten());
             self.checkpoint(&fixed_finding(&self.driver.report.phases), listener);
@@ -145,8 +125,7 @@ impl Run {
     async fn restart(&mut self) -> Result<(), SetupError> {
         let Some(stack) = &self.stack else { return Ok(()) };
         stack.restart_targets().await?;
-        let Observed { plan, origins, started, options } = &self.observed;
-        self.driver.observers = watching::start(plan, Some(stack), origins, started, options).await?.observers;
+        self.driver.observers = observer_setup::start(&self.spec, Some(stack), &self.targets).await?.observers;
         Ok(())
     }
 
@@ -159,13 +138,13 @@ impl Run {
         let Driver { report, baseline, cpu, generator, .. } = &mut self.driver;
         report.finished_at = Timestamp::now();
         report.baseline_p95_ms = baseline.as_ref().map(|baseline| to_millis(baseline.p95()));
-        let Met { addresses, protocols, mcp } = generator.met();
+        let ConnectionInfo { addresses, protocols, servers } = generator.connections();
         report.settings.addresses = addresses.iter().map(ToString::to_string).collect();
-        (report.settings.protocols, report.settings.mcp) = (protocols, mcp);
+        (report.settings.protocols, report.settings.servers) = (protocols, servers);
         conclude(report, finding, ending);
         report.generators = match generator {
             Generators::Fleet(fleet) => fleet.records(),
-            Generators::Own(_) => {
+            Generators::Local(_) => {
                 let total: Tally = report.measured_phases().map(Phase::total).collect::<Vec<_>>().iter().sum();
                 let record = GeneratorRecord {
                     name: "local".to_owned(),

@@ -1,8 +1,9 @@
 //! The controller's handle on the load threads: stages go in, merged ticks come out.
 
 mod cap;
-mod crew;
-mod ledger;
+mod pacer;
+mod stats;
+mod task_pool;
 mod timer;
 mod worker;
 
@@ -14,34 +15,25 @@ use std::{
 };
 
 pub(crate) use cap::Cap;
-pub(crate) use ledger::{Ledger, Outcome};
 use loadline_core::{
     merge::{Handover, Merger},
     replies::UsualReplies,
-    schedule::{Arrivals, Load, Shard, cap_divides},
-    stage::{Cue, Leaving},
+    schedule::{Load, Shard, cap_divides},
+    stage::{Leaving, StageCommand},
     tally::Tick,
 };
-use loadline_plan::Scenario;
+use loadline_net::{AuthError, Failure};
+pub(crate) use stats::{Outcome, ThreadStats};
 use tokio::sync::mpsc;
-use worker::{Command, Orders, Worker};
+use worker::{Command, StageOrder, Worker};
 
-use crate::{AuthError, Failure, McpError, Network};
+pub use self::pacer::{Due, Pacer};
+use crate::{Context, PrepareError, Traffic};
 
 /// Threads hand over their tallies this often.
 const TICK: Duration = Duration::from_millis(100);
 /// Spreading less than this over more threads would only leave each one's connections to go cold.
 const LEAST_RATE_PER_THREAD: f64 = 100.0;
-
-#[derive(Debug, Clone)]
-pub struct GeneratorSettings {
-    pub threads: u32,
-    pub timeout: Duration,
-    pub arrivals: Arrivals,
-    pub seed: u64,
-    /// This generator's share of the load, where there are several.
-    pub part: Shard,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -50,7 +42,7 @@ pub enum StartError {
     #[error(transparent)]
     Auth(#[from] AuthError),
     #[error(transparent)]
-    Mcp(#[from] McpError),
+    Prepare(#[from] PrepareError),
 }
 
 #[derive(Debug)]
@@ -69,7 +61,7 @@ impl From<Handover<Failure>> for Progress {
 }
 
 pub struct Generator {
-    lanes: Vec<Lane>,
+    threads: Vec<LoadThread>,
     handovers: mpsc::UnboundedReceiver<(usize, Handover<Failure>)>,
     merger: Merger<Failure>,
     part: Shard,
@@ -80,24 +72,28 @@ pub struct Generator {
 }
 
 /// One load thread, as the controller sees it.
-struct Lane {
+struct LoadThread {
     commands: mpsc::UnboundedSender<Command>,
     thread: thread::JoinHandle<()>,
 }
 
 impl Generator {
-    /// Starts the threads. A small connection cap allows fewer than were asked for.
+    /// Starts the threads for one of the workloads, and for this generator's `part` of its load. A small connection cap
+    /// allows fewer than were asked for.
     pub async fn start(
-        scenario: Arc<Scenario>,
-        network: Arc<Network>,
-        settings: &GeneratorSettings,
+        traffic: &Traffic,
+        workload: usize,
+        context: &Arc<Context>,
+        threads: u32,
+        part: Shard,
     ) -> Result<Self, StartError> {
-        let (part, cap) = (settings.part, network.settings.cap);
+        let Traffic { timeout, arrivals, seed, .. } = *traffic;
+        let (workload, cap) = (Arc::new(traffic.workloads[workload].clone()), traffic.connections.cap);
         let suits = |threads: &u32| cap.is_none_or(|cap| cap_divides(part.share(cap.into()) as u32, *threads));
-        let of = u64::from((1..=settings.threads).rfind(suits).unwrap_or(1));
+        let of = u64::from((1..=threads).rfind(suits).unwrap_or(1));
         let (sender, handovers) = mpsc::unbounded_channel();
         let mut generator = Self {
-            lanes: Vec::new(),
+            threads: Vec::new(),
             handovers,
             merger: Merger::new(0),
             part,
@@ -108,38 +104,41 @@ impl Generator {
             let (commands, inbox) = mpsc::unbounded_channel();
             let (ready, started) = tokio::sync::oneshot::channel();
             let worker = Worker {
-                scenario: scenario.clone(),
-                network: network.clone(),
-                settings: settings.clone(),
+                workload: workload.clone(),
+                context: context.clone(),
+                timeout,
+                arrivals,
+                seed,
+                part,
                 shard: Shard { index, of },
                 handovers: sender.clone(),
             };
             let thread = thread::Builder::new().name(format!("load-{index}")).spawn(|| worker.run(inbox, ready))?;
             started.await.map_err(io::Error::other)??;
-            generator.lanes.push(Lane { commands, thread });
+            generator.threads.push(LoadThread { commands, thread });
         }
         Ok(generator)
     }
 
     pub fn threads(&self) -> u32 {
-        self.lanes.len() as u32
+        self.threads.len() as u32
     }
 
     /// Begins this generator's part of a stage, whose due times count from `start`.
-    pub fn begin(&mut self, cue: Cue, start: Instant) {
-        let wanted = match cue.load {
-            Load::Open(rate) if !self.divides_cap && cue.burst.is_none() => {
+    pub fn begin(&mut self, command: StageCommand, start: Instant) {
+        let wanted = match command.load {
+            Load::Open(rate) if !self.divides_cap && command.burst.is_none() => {
                 (rate.get() / self.part.of as f64 / LEAST_RATE_PER_THREAD).ceil() as u64
             }
             Load::Open(_) | Load::Idle { .. } => u64::MAX,
             Load::Closed { workers } => self.part.share(workers.into()),
         };
         let still_busy = if self.last_stage.1 { self.last_stage.0 } else { 1 };
-        let of = wanted.clamp(still_busy.max(1), self.lanes.len() as u64);
+        let of = wanted.clamp(still_busy.max(1), self.threads.len() as u64);
         self.last_stage = (of, false);
         self.merger = Merger::new(of as usize);
-        for (lane, index) in self.lanes.iter().zip(0..of) {
-            lane.tell(Command::Begin(Orders { cue, start, shard: self.part.divided(Shard { index, of }) }));
+        for (thread, index) in self.threads.iter().zip(0..of) {
+            thread.tell(Command::Begin(StageOrder { command, start, shard: self.part.divided(Shard { index, of }) }));
         }
     }
 
@@ -152,7 +151,7 @@ impl Generator {
             match tokio::time::timeout(10 * TICK, self.handovers.recv()).await {
                 Ok(Some((thread, handover))) => self.merger.push(thread, handover),
                 // A dead thread's slots would go uncounted, and a wrong number is worse than none.
-                _ => assert!(!self.lanes.iter().any(|lane| lane.thread.is_finished()), "a load thread has died"),
+                _ => assert!(!self.threads.iter().any(|thread| thread.thread.is_finished()), "a load thread has died"),
             }
         }
     }
@@ -160,24 +159,24 @@ impl Generator {
     /// Stops scheduling.
     pub fn leave(&mut self, leaving: Leaving) {
         self.last_stage.1 = leaving == Leaving::Overlap;
-        self.lanes.iter().for_each(|lane| lane.tell(Command::Leave(leaving)));
+        self.threads.iter().for_each(|thread| thread.tell(Command::Leave(leaving)));
     }
 
     /// From the next stage on, replies are compared with these.
     pub fn expect(&self, usual: UsualReplies) {
         let usual = Arc::new(usual);
-        self.lanes.iter().for_each(|lane| lane.tell(Command::Expect(usual.clone())));
+        self.threads.iter().for_each(|thread| thread.tell(Command::Expect(usual.clone())));
     }
 
     /// Ends the stage at once, counting what is in flight as unfinished. No stage may follow.
     pub fn abandon(&self) {
-        self.lanes.iter().for_each(|lane| lane.tell(Command::Abandon));
+        self.threads.iter().for_each(|thread| thread.tell(Command::Abandon));
     }
 
     /// Closes the connections that only the last stage needed. After an overload there can be thousands, and
     /// holding them would cost the target memory that the next stage's rate does not.
     pub fn shed(&self) {
-        self.lanes.iter().for_each(|lane| lane.tell(Command::Shed));
+        self.threads.iter().for_each(|thread| thread.tell(Command::Shed));
     }
 
     /// Closes every connection and waits for the threads to end.
@@ -189,13 +188,13 @@ impl Generator {
 impl Drop for Generator {
     /// Waits, also after an error, because the threads have sessions to close.
     fn drop(&mut self) {
-        let threads: Vec<_> = self.lanes.drain(..).map(|lane| lane.thread).collect();
+        let threads: Vec<_> = self.threads.drain(..).map(|thread| thread.thread).collect();
         // A thread that panicked has already said so.
         threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }
 
-impl Lane {
+impl LoadThread {
     fn tell(&self, command: Command) {
         // A dead thread is noticed while waiting for its next tick.
         let _ = self.commands.send(command);

@@ -1,245 +1,160 @@
-//! Carries out a scenario's operations. This is what the load loop calls for each slot.
-
-mod call;
-mod cookies;
-mod http;
-mod idle;
-mod mcp;
-mod oauth;
-mod probe;
-mod replies;
-mod sse;
+//! An operation: the steps that one slot runs.
 
 use std::{
-    cell::RefCell,
-    sync::Arc,
-    time::{Duration, Instant},
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
-use loadline_core::schedule::Shard;
-use loadline_plan::{
-    Action, Operation, Scenario, Step,
-    check::Mismatch,
-    template::{RenderError, Values},
+use loadline_config::{
+    check::{Capture, Check, Mismatch, Reply},
+    data::Tables,
+    template::{RenderError, Template, Value, Values, Variable},
 };
+use loadline_core::failure::Class;
+use serde::{Deserialize, Serialize};
 
-pub use self::{
-    call::{Called, Caller},
-    mcp::detect_mcp,
-    oauth::AuthError,
-    probe::{Exchange, Probed, ProbedStep, probe},
-};
-use self::{cookies::Jar, idle::Held, replies::Expected};
-pub(crate) use self::{idle::Holding, oauth::Tokens};
-use crate::{
-    Client, Failure, Network, Trace,
-    generator::{Cap, Ledger, Outcome},
-    mcp::Pools,
-};
+use crate::Action;
 
-/// One thread's means of carrying out operations.
-pub(crate) struct Performer {
-    pub scenario: Arc<Scenario>,
-    pub client: Client,
-    pub network: Arc<Network>,
-    /// For each step.
-    pub timeout: Duration,
-    pub seed: u64,
-    pub pools: Pools,
-    pub holding: RefCell<Option<Holding>>,
-    pub cap: Cap,
-    /// Absent outside a search.
-    expected: RefCell<Option<Expected>>,
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Operation {
+    pub name: String,
+    /// At least one. With more, the operation is a flow, which ends at its first failure.
+    pub steps: Vec<Step>,
+    /// Whether a run keeps the cookies that it is given. Each run starts with none.
+    pub cookies: bool,
+    /// The classes of failure that break no rule.
+    pub expected_failures: Vec<Class>,
+    /// A run that succeeds counts as a failure.
+    pub must_fail: bool,
+    /// The parameters that its plan has reports record.
+    pub params: BTreeMap<String, String>,
+    /// Settled before the run.
+    #[serde(skip)]
+    pub skip: Option<Arc<Skip>>,
+    /// Rendered once for each run, as JSON.
+    pub vars: Vec<(Variable, Template)>,
+    /// Runs begun so far. Clones share it, so rows are taken in order across threads and stages.
+    /// Absent where no template could read it, which spares threads a shared write.
+    pub cursor: Option<Arc<AtomicU64>>,
+    /// See [`crate::Traffic::encode`].
+    #[serde(skip)]
+    pub tables: Option<Tables>,
 }
 
-/// Who is told how a run goes.
-pub(crate) enum Audience<'a> {
-    /// The thread's accounts, and the operation's index in them.
-    Ledger(&'a RefCell<Ledger>, usize),
-    Probe(&'a mut Vec<ProbedStep>),
+/// An operation is left out of a run on a managed stack if `condition` succeeds there.
+#[derive(Debug, Clone)]
+pub struct Skip {
+    pub condition: Operation,
+    pub reason: String,
 }
 
-/// One run of an operation.
-struct Run<'a> {
-    operation: &'a Operation,
-    values: Values,
-    jar: Option<Box<Jar>>,
-    audience: Audience<'a>,
-    /// The current step's index, and when it was due.
-    step: usize,
-    due: Instant,
-    /// What the last step of an idle operation has opened.
-    held: Option<Held>,
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub action: Action,
+    pub check: Check,
+    pub captures: Vec<Capture>,
+    /// In place of the plan's.
+    pub timeout: Option<Duration>,
+    /// A pause before the next step, which is left out of latency.
+    pub think: Option<Think>,
 }
 
-impl Performer {
-    pub fn new(scenario: Arc<Scenario>, network: Arc<Network>, shard: Shard, timeout: Duration, seed: u64) -> Self {
-        let (client, pools) = (Client::sharing(network.clone(), shard), Pools::new(network.clone(), shard, timeout));
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Think {
+    pub shortest: Duration,
+    pub longest: Duration,
+}
+
+impl Think {
+    pub fn draw(self, values: &mut Values) -> Duration {
+        self.shortest + (self.longest - self.shortest).mul_f64(values.random().f64())
+    }
+}
+
+impl Operation {
+    /// An operation of one step, with the same name, that is the same in every run.
+    pub fn single(name: impl Into<String>, action: Action, check: Check) -> Self {
+        let name = name.into();
+        let steps = vec![Step { name: name.clone(), action, check, captures: Vec::new(), timeout: None, think: None }];
         Self {
-            scenario,
-            client,
-            network,
-            timeout,
-            seed,
-            pools,
-            holding: RefCell::default(),
-            cap: Cap::default(),
-            expected: RefCell::default(),
+            name,
+            steps,
+            cookies: false,
+            expected_failures: Vec::new(),
+            must_fail: false,
+            params: BTreeMap::new(),
+            skip: None,
+            vars: Vec::new(),
+            cursor: None,
+            tables: None,
         }
     }
 
-    /// Gets every token that the scenario needs, so that no stage begins by waiting for one.
-    pub async fn authorize(&self) -> Result<(), AuthError> {
-        for grant in self.scenario.steps().filter_map(|step| step.action.oauth()) {
-            self.network.tokens.of(grant).header(&self.network, self.timeout).await?;
-        }
-        Ok(())
+    /// Takes the next row of each data file, and the next number of the sequence.
+    pub fn begin(&self, seed: u64) -> Result<Values, RenderError> {
+        self.begin_with(seed, |_| {})
     }
 
-    /// `turn` picks the rows of data files. Without one, the operation takes its next.
-    pub async fn perform(
-        &self,
-        operation: usize,
-        turn: Option<u64>,
-        due: Instant,
-        trace: &Trace,
-        audience: Audience<'_>,
-    ) -> Outcome {
-        let operation = &self.scenario.operations[operation];
-        let values = match turn.map_or_else(|| operation.begin(self.seed), |turn| operation.begin_at(turn, self.seed)) {
-            Ok(values) => values,
-            Err(error) => return Outcome::of(operation, Err(error.into()), Duration::ZERO),
-        };
-        let mut run = Run::new(operation, values, audience, due);
-        let outcome = match &operation.steps[..] {
-            [step] => self.step(step, due, trace, &mut run).await,
-            // Boxed, so that single requests do not carry a flow's state.
-            _ => Box::pin(self.flow(due, trace, run)).await,
-        };
-        match outcome.result {
-            Ok(()) if operation.must_fail => Outcome { result: Err(Failure::class("unexpected_success")), ..outcome },
-            _ => outcome,
-        }
+    /// `give` sets the variables that were declared outside the operation.
+    pub fn begin_with(&self, seed: u64, give: impl FnOnce(&mut Values)) -> Result<Values, RenderError> {
+        self.values(self.cursor.as_ref().map_or(0, |cursor| cursor.fetch_add(1, Ordering::Relaxed)), seed, give)
     }
 
-    /// A flow's latency is the sum of its steps', so it holds neither think time nor the time that checks take.
-    async fn flow(&self, mut due: Instant, whole: &Trace, mut run: Run<'_>) -> Outcome {
-        let mut latency = Duration::ZERO;
-        for (index, step) in run.operation.steps.iter().enumerate() {
-            let trace = Trace::default();
-            run.step = index;
-            let outcome = self.step(step, due, &trace, &mut run).await;
-            latency += outcome.latency;
-            whole.absorb(&trace);
-            if let Audience::Ledger(ledger, operation) = run.audience {
-                outcome.record(&mut ledger.borrow_mut().operation(operation).steps[index].tally, &trace);
-            }
-            if outcome.result.is_err() {
-                return Outcome { latency, ..outcome };
-            }
-            if let (Some(think), Audience::Ledger(ledger, _)) = (step.think, &run.audience) {
-                ledger.borrow_mut().pause();
-                tokio::time::sleep(think.draw(&mut run.values)).await;
-                ledger.borrow_mut().resume();
-            }
-            due = Instant::now();
-        }
-        Outcome::of(run.operation, Ok(()), latency)
+    /// The values of run `number`, for generators, which have no cursor in common.
+    pub fn begin_at(&self, number: u64, seed: u64) -> Result<Values, RenderError> {
+        self.values(number, seed, |_| {})
     }
 
-    async fn step(&self, step: &Step, mut due: Instant, trace: &Trace, run: &mut Run<'_>) -> Outcome {
-        if let Audience::Probe(steps) = &mut run.audience {
-            steps.push(ProbedStep::named(&step.name));
+    fn values(&self, number: u64, seed: u64, give: impl FnOnce(&mut Values)) -> Result<Values, RenderError> {
+        // Two operations should not draw the same random values.
+        let seed = self.name.bytes().fold(seed, |seed, byte| seed.wrapping_mul(31).wrapping_add(byte.into()));
+        let mut values = Values::new(number, seed).with_tables(self.tables.clone());
+        give(&mut values);
+        for (variable, template) in &self.vars {
+            let json = template.render(&mut values)?;
+            values.set(*variable, Value::from_json(serde_json::from_slice(&json).map_err(|_| RenderError::NotJson)?));
         }
-        let mut bearer = None;
-        if let Some(grant) = step.action.oauth() {
-            let (token, asked) = (self.network.tokens.of(grant), Instant::now());
-            match Box::pin(token.header(&self.network, self.timeout)).await {
-                Ok(header) => bearer = Some(header),
-                Err(error) => return run.end(step, trace, Err(Failure::Auth(error)), Duration::ZERO),
-            }
-            // Waiting for a token is not the target's latency.
-            due += asked.elapsed();
-        }
-        run.due = due;
-        let mut deadline =
-            due + step.timeout.unwrap_or(self.timeout) + step.action.listening_time().unwrap_or_default();
-        if let Some(holding) = &*self.holding.borrow() {
-            deadline = deadline.min(holding.until);
-        }
-        // A stream that is listened to for a set time is no queue, however many there are.
-        let _place = match step.action.listening_time() {
-            Some(_) => None,
-            None => match self.cap.enter(run.step == 0, deadline, trace).await {
-                Ok(place) => place,
-                Err(failure) => return run.end(step, trace, Err(failure), due.elapsed()),
-            },
-        };
-        let action = async {
-            match &step.action {
-                Action::Http(request) => self.http(request, bearer, step, trace, run).await,
-                Action::Sse(stream) => self.http(&stream.request, bearer, step, trace, run).await,
-                Action::Mcp(call) => Box::pin(self.mcp(call, bearer, step, trace, run)).await,
-            }
-        };
-        let mut result = tokio::time::timeout_at(deadline.into(), action).await.unwrap_or_else(|_| {
-            trace.stop(Instant::now());
-            Err(Failure::Timeout)
-        });
-        if let Some(held) = run.held.take().filter(|_| result.is_ok()) {
-            result = Box::pin(self.hold(held, trace)).await;
-        }
-        if let (Err(Failure::Status(401)), Some(grant)) = (&result, step.action.oauth()) {
-            self.network.tokens.of(grant).doubt();
-        }
-        run.end(step, trace, result, trace.last_byte().map_or(Duration::ZERO, |end| end - due))
+        Ok(values)
+    }
+
+    /// The values of the first run, without using it up.
+    pub fn rehearse(&self) -> Result<Values, RenderError> {
+        self.begin_at(0, 0)
+    }
+
+    /// Whether its last step opens something that can be held.
+    pub fn check_can_idle(&self) -> Result<(), &'static str> {
+        let Some(last) = self.steps.last() else { return Ok(()) };
+        last.action.check_can_idle()?;
+        if last.needs_body() { Err("an idle session has no body to check; remove the check") } else { Ok(()) }
+    }
+
+    /// The mean and the most time that one run spends thinking, or listening for a set time.
+    pub fn pauses(&self) -> (Duration, Duration) {
+        let thinks = || self.steps.iter().filter_map(|step| step.think);
+        let listening: Duration = self.steps.iter().filter_map(|step| step.action.listening_time()).sum();
+        let mean: Duration = thinks().map(|think| (think.shortest + think.longest) / 2).sum();
+        (listening + mean, listening + thinks().map(|think| think.longest).sum::<Duration>())
     }
 }
 
-impl<'a> Run<'a> {
-    fn new(operation: &'a Operation, values: Values, audience: Audience<'a>, due: Instant) -> Self {
-        Self { operation, values, jar: operation.cookies.then(Box::default), audience, step: 0, due, held: None }
+impl Step {
+    pub fn needs_headers(&self) -> bool {
+        self.check.needs_headers() || self.captures.iter().any(Capture::needs_headers)
     }
 
-    fn end(&mut self, step: &Step, trace: &Trace, result: Result<(), Failure>, latency: Duration) -> Outcome {
-        let outcome = Outcome::of(self.operation, result, latency);
-        match &mut self.audience {
-            Audience::Probe(steps) => {
-                steps.last_mut().into_iter().for_each(|it| it.end(step, &outcome, trace, &self.values))
-            }
-            Audience::Ledger(ledger, _) if outcome.result.is_ok() || outcome.expected => {
-                ledger.borrow_mut().count_answer()
-            }
-            Audience::Ledger(..) => {}
-        }
-        outcome
+    pub fn needs_body(&self) -> bool {
+        self.check.needs_body() || self.captures.iter().any(Capture::needs_body)
     }
 
-    /// Where to keep exchanges, if anyone wants them.
-    fn log(&mut self) -> Option<&mut Vec<Exchange>> {
-        match &mut self.audience {
-            Audience::Probe(steps) => Some(&mut steps.last_mut()?.exchanges),
-            Audience::Ledger(..) => None,
-        }
-    }
-}
-
-impl Outcome {
-    fn of(operation: &Operation, result: Result<(), Failure>, latency: Duration) -> Self {
-        let expected = !operation.expected_failures.is_empty()
-            && result.as_ref().is_err_and(|failure| operation.expects_failure(&failure.name()));
-        Self { result, latency, expected }
-    }
-}
-
-impl From<RenderError> for Failure {
-    fn from(error: RenderError) -> Self {
-        Self::because(RenderError::CLASS, error)
-    }
-}
-
-impl From<Mismatch<'_>> for Failure {
-    fn from(mismatch: Mismatch) -> Self {
-        Self::because(mismatch.class, mismatch.detail)
+    /// Runs the checks, other than of the status, and then the captures.
+    pub fn examine(&self, reply: Reply, values: &mut Values) -> Result<(), Mismatch<'_>> {
+        self.check.verify(reply, values)?;
+        self.captures.iter().try_for_each(|capture| capture.take(reply, values))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use loadline_core::delivery::{Id, Moment, SenderTimes, Stored, StoredAttempt};
-use loadline_load::{Reach, Refusal};
-use loadline_plan::sender::Queries;
+use loadline_core::moment::Moment;
+use loadline_history::{Id, SenderTimes, Stored, StoredAttempt};
+use loadline_net::{Reach, Refusal};
 use serde_json::{Map, Value};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection, PgPool,
@@ -27,6 +27,13 @@ pub enum DatabaseError {
     Unreachable(String),
     #[error("a diagnostic query failed: {0}")]
     Query(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Queries {
+    pub executions: Option<String>,
+    pub attempts: Option<String>,
+    pub gauges: Vec<(String, String)>,
 }
 
 pub struct Database {

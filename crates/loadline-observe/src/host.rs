@@ -31,7 +31,7 @@ pub fn this_host() -> Host {
             .map_or_else(|_| name(), |id| id.trim().to_owned()),
         network: fs::read_link("/proc/self/ns/net").unwrap_or_default().display().to_string(),
         cores: thread::available_parallelism().map_or(1, usize::from) as u32,
-        descriptor_limit: loadline_load::descriptor_limit(),
+        descriptor_limit: loadline_net::descriptor_limit(),
     }
 }
 

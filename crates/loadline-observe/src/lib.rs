@@ -15,8 +15,9 @@ mod polled;
 mod process;
 mod prometheus;
 mod source;
+pub mod spec;
 
-pub use database::{Database, DatabaseError};
+pub use database::{Database, DatabaseError, Queries};
 pub use docker::{Containers, Engine};
 pub use host::{Machine, machine, own_cpu_time, this_host};
 pub use kubectl::{Cluster, Kubectl, KubectlError, Pod};

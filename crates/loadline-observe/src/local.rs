@@ -13,7 +13,7 @@ use crate::{
     cgroup::CgroupProbe,
     host::HostProbe,
     observers::Attempt,
-    process::{Census, ProcessProbe},
+    process::{ProcessProbe, ProcessTable},
 };
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub(crate) struct LocalProbes {
     probes: Vec<(String, Role, Probe)>,
     /// The processes that have a source of their own, and so belong to no other's tree.
     roots: Vec<u32>,
-    census: Census,
+    table: ProcessTable,
 }
 
 /// Each `add_` method returns the kind of observer, in words.
@@ -52,11 +52,11 @@ impl LocalProbes {
     }
 
     fn read(&mut self, epoch: Instant) -> Vec<Attempt> {
-        let counted = if self.roots.is_empty() { Ok(()) } else { self.census.refresh() };
+        let counted = if self.roots.is_empty() { Ok(()) } else { self.table.refresh() };
         let attempt = |(component, role, probe): &mut (String, Role, Probe)| {
             let at = Instant::now();
             let reading = match (probe, &counted) {
-                (Probe::Process(probe), Ok(())) => probe.read(&self.census, &self.roots),
+                (Probe::Process(probe), Ok(())) => probe.read(&self.table, &self.roots),
                 (Probe::Process(_), Err(error)) => Err(format!("cannot list /proc: {error}")),
                 (Probe::Cgroup(probe), _) => probe.read(),
                 (Probe::Host(probe), _) => probe.read(),

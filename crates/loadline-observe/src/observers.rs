@@ -9,7 +9,7 @@ use loadline_core::{
     resources::{Incident, Observation, Role},
     tracker::{Limits, Readings, Tracker},
 };
-use loadline_plan::Connections;
+use loadline_net::Connections;
 use tokio::time::timeout;
 
 use crate::{

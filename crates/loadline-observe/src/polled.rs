@@ -10,8 +10,7 @@ use std::{
 
 use futures_util::future::{LocalBoxFuture, join_all, try_join_all};
 use loadline_core::tracker::Readings;
-use loadline_load::local_runtime;
-use loadline_plan::Connections;
+use loadline_net::{Connections, local_runtime};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{MissedTickBehavior, interval, timeout},

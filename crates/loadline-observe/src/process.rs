@@ -1,15 +1,15 @@
 //! The process observer: a process tree, held to its own cgroup's limits or else to the cores that it may use.
 
-mod census;
 mod memory;
+mod table;
 mod threads;
 mod tree;
 
 use std::{fs, time::Duration};
 
-pub(crate) use census::{Census, numbered_entries};
 use loadline_core::tracker::Reading;
 use procfs_core::{FromRead, process::Stat};
+pub(crate) use table::{ProcessTable, numbered_entries};
 
 use self::{memory::SharedPages, threads::Threads, tree::Tree};
 use crate::{ObserveError, cgroup::Confinement};
@@ -35,8 +35,8 @@ impl ProcessProbe {
     }
 
     /// Reads the tree, leaving out Loadline, the processes in `others`, and their descendants.
-    pub fn read(&mut self, census: &Census, others: &[u32]) -> Result<Reading, String> {
-        if !self.tree.refresh(census, |pid| pid == std::process::id() || others.contains(&pid)) {
+    pub fn read(&mut self, table: &ProcessTable, others: &[u32]) -> Result<Reading, String> {
+        if !self.tree.refresh(table, |pid| pid == std::process::id() || others.contains(&pid)) {
             return Ok(Reading { stopped: true, oom_events: self.confinement.oom_kills(), ..Reading::default() });
         }
         let mut reading = Reading {

@@ -9,7 +9,7 @@ pub(crate) mod node;
 mod page;
 mod scraper;
 
-use loadline_plan::authority;
+use loadline_net::authority;
 pub(crate) use scraper::Scraper;
 use url::Url;
 

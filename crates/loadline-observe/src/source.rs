@@ -6,11 +6,10 @@ use loadline_core::{
     resources::Role,
     tracker::{Combine, MetricKind},
 };
-use loadline_load::NetworkError;
-use loadline_plan::observing::Pods;
+use loadline_net::NetworkError;
 use url::Url;
 
-use crate::{Cluster, Containers, KubectlError, Selector};
+use crate::{Cluster, Containers, KubectlError, Selector, spec::Pods};
 
 #[derive(Debug, Clone)]
 pub enum Source {

@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use loadline_core::units::Rate;
+use loadline_config::{
+    PlanError, input,
+    yaml::{At, Source, YamlError},
+};
+use loadline_core::{matrix::Conditions, units::Rate};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{
-    PlanError,
-    file::check_label,
-    input,
-    yaml::{At, Fault, Source},
-};
+use crate::file::check_label;
 
 pub const NAME: &str = "searchbase";
 pub const SUITE: &str = include_str!("../suites/searchbase.yaml");
@@ -60,7 +59,7 @@ fn read(directory: &Path) -> Result<Vec<Translated>, PlanError> {
             return Err(refuse(format!("it holds both {stem}.yaml and {stem}.yml; keep one")));
         }
         let source = Source::read(&path)?;
-        scenarios.push(source.parse::<ScenarioFile>()?.translate(&stem).map_err(|fault| source.refuse(fault))?);
+        scenarios.push(source.parse::<ScenarioFile>()?.translate(&stem).map_err(|error| source.refuse(error))?);
     }
     if scenarios.is_empty() {
         return Err(refuse("it holds no NAME.yaml; give the directory that holds the scenario files".to_owned()));
@@ -157,17 +156,17 @@ struct Translated {
 }
 
 impl ScenarioFile {
-    fn translate(&self, stem: &str) -> Result<Translated, Fault> {
+    fn translate(&self, stem: &str) -> Result<Translated, YamlError> {
         if self.name.value != stem {
             return Err(self
                 .name
-                .fault(format!("a scenario has the name of its file; write `{stem}`, or rename the file")));
+                .error(format!("a scenario has the name of its file; write `{stem}`, or rename the file")));
         }
         check_label(self.name.text())?;
         if GROUPS.contains(&stem) {
             return Err(self
                 .name
-                .fault(format!("`--scenario {stem}` means a group of scenarios; choose another name")));
+                .error(format!("`--scenario {stem}` means a group of scenarios; choose another name")));
         }
         let mode = self.mode.unwrap_or(self.kind.span.holding(Mode::Open));
         let (listed, non_sizing) = (self.operations.as_deref().unwrap_or_default(), self.non_sizing == Some(true));
@@ -188,7 +187,7 @@ impl ScenarioFile {
             ),
         ];
         if let Some((_, span, why)) = refusals.into_iter().find(|(applies, ..)| *applies) {
-            return Err(span.fault(why));
+            return Err(span.error(why));
         }
 
         let entries = self.entries(is_idle)?;
@@ -205,7 +204,7 @@ impl ScenarioFile {
     }
 
     /// The entries of the mix, each under its operation's name, numbered if that is taken.
-    fn entries(&self, is_idle: bool) -> Result<Map<String, Value>, Fault> {
+    fn entries(&self, is_idle: bool) -> Result<Map<String, Value>, YamlError> {
         let Self { kind, target, payload, js_render, .. } = *self;
         let alone = [Weighted { kind, target: target.value, payload, js_render, weight: kind.span.holding(1) }];
         let listed = self.operations.as_deref().filter(|listed| !listed.is_empty()).unwrap_or(&alone);
@@ -213,7 +212,7 @@ impl ScenarioFile {
         for weighted in listed {
             total += u64::from(weighted.weight.value);
             if weighted.weight.value == 0 || total > WEIGHT_LIMIT {
-                return Err(weighted.weight.fault(format!("weights are 1 or more, and {WEIGHT_LIMIT} at most in all")));
+                return Err(weighted.weight.error(format!("weights are 1 or more, and {WEIGHT_LIMIT} at most in all")));
             }
             let operation = if is_idle { "mcp-sse-idle".to_owned() } else { weighted.operation()? };
             let name = match entries.values().filter(|entry| entry["operation"] == operation).count() {
@@ -226,25 +225,25 @@ impl ScenarioFile {
         Ok(entries)
     }
 
-    fn load(&self, mode: At<Mode>) -> Result<Value, Fault> {
+    fn load(&self, mode: At<Mode>) -> Result<Value, YamlError> {
         let most = Rate::MAX.get();
         let rates = [amount(self.start_rate, most)?, amount(self.max_rate, most)?];
         let sessions = [amount(self.idle_sessions, most)?, amount(self.max_sessions, most)?];
         if let Some(count) = sessions.into_iter().flatten().find(|count| count.value.fract() != 0.0) {
-            return Err(count.fault("sessions are counted; give a whole number"));
+            return Err(count.error("sessions are counted; give a whole number"));
         }
         for (pair, first) in [(rates, "start_rate"), (sessions, "idle_sessions")] {
             if let [Some(start), Some(ceiling)] = pair
                 && ceiling.value < start.value
             {
-                return Err(ceiling.fault(format!("this is below `{first}`; raise it, or remove it")));
+                return Err(ceiling.error(format!("this is below `{first}`; raise it, or remove it")));
             }
         }
         let ([start, ceiling], missing) = match mode.value {
             Mode::Idle => (sessions, self.idle_sessions.map_or(mode.span, |it| it.span).holding("`idle_sessions`")),
             _ => (rates, self.start_rate.map_or(self.name.span, |it| it.span).holding("a `start_rate`")),
         };
-        let start = start.ok_or_else(|| missing.fault(format!("this scenario needs {} above 0", missing.value)))?;
+        let start = start.ok_or_else(|| missing.error(format!("this scenario needs {} above 0", missing.value)))?;
         start.span.holding(start.value.to_string()).parse::<Rate>()?;
         let ceiling = ceiling.map_or((USUAL_RANGE * start.value).min(most), |ceiling| ceiling.value);
         let mut load = json!({"start_rate": start.value.to_string(), "max_rate": ceiling.to_string()});
@@ -257,17 +256,17 @@ impl ScenarioFile {
     }
 }
 
-fn amount(number: Option<At<f64>>, most: f64) -> Result<Option<At<f64>>, Fault> {
+fn amount(number: Option<At<f64>>, most: f64) -> Result<Option<At<f64>>, YamlError> {
     match number {
-        Some(number) if !(0.0..=most).contains(&number.value) => Err(number.fault(format!("give 0 to {most}"))),
+        Some(number) if !(0.0..=most).contains(&number.value) => Err(number.error(format!("give 0 to {most}"))),
         _ => Ok(number.filter(|number| number.value > 0.0)),
     }
 }
 
 impl Weighted {
-    fn operation(&self) -> Result<String, Fault> {
+    fn operation(&self) -> Result<String, YamlError> {
         let suffix = match self.kind.value {
-            Kind::Mixed | Kind::Sweep => return Err(self.kind.fault("this is a kind of scenario, not of operation")),
+            Kind::Mixed | Kind::Sweep => return Err(self.kind.error("this is a kind of scenario, not of operation")),
             Kind::RestFetch | Kind::WorkerFetch | Kind::McpHttpFetch | Kind::McpSseFetch
                 if self.js_render == Some(true) =>
             {
@@ -293,4 +292,17 @@ impl Weighted {
         }
         params
     }
+}
+
+/// The workers that a checkout can build.
+pub const WORKER_BACKENDS: [&str; 2] = ["crawl4ai", "lightpanda"];
+
+/// The variables by which the suite reads a matrix's fixed conditions.
+pub fn matrix_variables(worker_backend: Option<String>, conditions: &Conditions) -> Vec<(String, String)> {
+    let variables = [
+        ("LOADTEST_WORKER_BACKEND", worker_backend),
+        ("LOADTEST_GATEWAY_CPUS", conditions.gateway_cpus.map(|cpus| cpus.to_string())),
+        ("LOADTEST_GATEWAY_MEMORY", conditions.gateway_memory_bytes.map(|bytes| bytes.to_string())),
+    ];
+    variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }

@@ -11,7 +11,18 @@ mod tests;
 
 use std::{cell::RefCell, path::Path, time::Duration};
 
-use loadline_core::{delivery::Promises, units::parse_positive_duration};
+use loadline_config::{
+    PlanError,
+    data::DataSpec,
+    http::TargetSpec,
+    template::{Environment, Scope},
+    yaml::{At, Map, Node, Short, Source, Text, YamlError, unknown},
+};
+use loadline_core::units::parse_positive_duration;
+use loadline_history::Promises;
+use loadline_net::Connections;
+use loadline_observe::Queries;
+use loadline_stack::StackSpec;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
@@ -24,15 +35,7 @@ pub use self::{
     status::StatusShape,
 };
 use self::{callback::CallbackSpec, managed::ManagedSpec, promises::PromisesSpec, status::StatusSpec};
-use crate::{
-    Connections, PlanError,
-    data::DataSpec,
-    file::{operation::OperationSpec, settings::ConnectionsSpec},
-    http::TargetSpec,
-    stack::StackSpec,
-    template::{Environment, Scope},
-    yaml::{At, Fault, Map, Node, Short, Source, Text, unknown},
-};
+use crate::file::{operation::OperationSpec, settings::ConnectionsSpec};
 
 const BUILT_IN: [(&str, &str); 2] = [
     ("alertmanager", include_str!("../senders/alertmanager.yaml")),
@@ -135,13 +138,6 @@ struct DatabaseSpec {
     gauges: Map<String>,
 }
 
-#[derive(Debug, Clone)]
-pub struct Queries {
-    pub executions: Option<String>,
-    pub attempts: Option<String>,
-    pub gauges: Vec<(String, String)>,
-}
-
 /// A file that has been read, and awaits what only the command line or a started stack can tell.
 #[derive(Debug, Clone)]
 pub struct SenderFile {
@@ -155,7 +151,7 @@ pub struct Inputs<'a> {
     pub base_urls: &'a [String],
     pub api_key: Option<&'a str>,
     /// Replace the file's.
-    pub secrets: &'a [String],
+    pub secrets: Vec<&'a str>,
     pub timings: &'a Timings,
     pub environment: Environment<'a>,
 }
@@ -233,7 +229,7 @@ impl SenderFile {
     }
 
     /// Sets the parameters that operations and the stack share. Also says whether the backoff was shortened.
-    fn prepare(&self, scope: &mut Scope, inputs: &Inputs) -> Result<(Promises, bool), Fault> {
+    fn prepare(&self, scope: &mut Scope, inputs: &Inputs) -> Result<(Promises, bool), YamlError> {
         scope.add_params(&self.spec.params)?;
         let (promises, is_shortened) = self.spec.promises.compile(scope, inputs.timings)?;
         scope.set_param("backoff", &promises::list(promises.waits().unwrap_or_default()));
@@ -242,7 +238,7 @@ impl SenderFile {
         Ok((promises, is_shortened))
     }
 
-    fn sender<'a>(&'a self, mut scope: Scope<'a>, inputs: &Inputs) -> Result<Sender, Fault> {
+    fn sender<'a>(&'a self, mut scope: Scope<'a>, inputs: &Inputs) -> Result<Sender, YamlError> {
         let spec = &self.spec;
         let (promises, is_shortened) = self.prepare(&mut scope, inputs)?;
         scope.add_data(&spec.data)?;
@@ -257,7 +253,7 @@ impl SenderFile {
             scope.add_targets(&spec.targets)?;
             Api::compile(spec, &scope)
         });
-        let instances = instances.collect::<Result<Vec<_>, Fault>>()?;
+        let instances = instances.collect::<Result<Vec<_>, YamlError>>()?;
         let api = &instances[0];
         let starting = || api.setup.iter().chain([&api.trigger]);
         let takes_url = starting().any(|operation| operation.uses("callback_url"));
@@ -265,13 +261,13 @@ impl SenderFile {
         if takes_ids && !api.trigger.uses("correlation_id") {
             let message = "nothing ties a callback to this trigger; capture `execution_id` from the reply, or send \
                            `{{ correlation_id }}` where the callback will repeat it";
-            return Err(spec.trigger.fault(message));
+            return Err(spec.trigger.error(message));
         }
 
         let callback = spec.callback.value.compile(&scope)?;
-        let mut secrets = match inputs.secrets {
+        let mut secrets = match &inputs.secrets[..] {
             [] => spec.callback.value.secrets(&scope)?,
-            given => given.to_vec(),
+            given => given.iter().map(ToString::to_string).collect(),
         };
         if secrets.is_empty() && starting().any(|operation| operation.uses("secret")) {
             secrets.push(format!("whsec_{}", uuid::Uuid::new_v4().simple()));
@@ -280,11 +276,11 @@ impl SenderFile {
             if secrets.is_empty() && !api.setup.as_ref().is_some_and(|setup| setup.captures("secret")) {
                 let message = "there is no secret to verify with; pass --webhook-secret, list `secrets`, or send \
                                `{{ secret }}` or capture `secret` in `setup`";
-                return Err(spec.callback.fault(message));
+                return Err(spec.callback.error(message));
             }
             secrets
                 .iter()
-                .try_for_each(|secret| scheme.key_of(secret).map(drop).map_err(|why| spec.callback.fault(why)))?;
+                .try_for_each(|secret| scheme.key_of(secret).map(drop).map_err(|why| spec.callback.error(why)))?;
         }
 
         let every = |recurring: &RecurringSpec| recurring.every.parse_with(parse_positive_duration);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use loadline_core::{
+    failure::Class,
     judge::Neighbours,
     record::{GeneratorRecord, Mode, Phase, Profile, Report, Verdict},
     resources::Role,
@@ -11,8 +12,9 @@ use loadline_core::{
     tally::{self, Counter, Miss, Tally, Timing},
     units::{Rate, ceil_exact, show_count, show_millis, show_number, show_percent},
 };
+use loadline_load::protocol::advice;
 
-use crate::{capacity, document::one_line, failure, over_time, run, streams, wording};
+use crate::{capacity, document::one_line, over_time, run, streams, wording};
 
 /// More classes than this are left to the report's own table.
 const CLASSES_SHOWN: usize = 3;
@@ -273,9 +275,9 @@ fn error_row(answer: &mut Answer, name: &str, report: &Report, tally: &Tally) {
     answer.row(name, &text);
 }
 
-fn explain_errors(answer: &mut Answer, errors: &BTreeMap<String, u64>) {
+fn explain_errors(answer: &mut Answer, errors: &BTreeMap<Class, u64>) {
     for (class, _) in wording::error_classes(errors).into_iter().take(CLASSES_SHOWN) {
-        if let Some(explanation) = failure::explain(class) {
+        if let Some(explanation) = advice(class) {
             answer.advise(&format!("{class}: {explanation}."));
         }
     }

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use loadline_core::{
     drift::{Drift, MemoryDrift},
-    record::{FaultRecord, Phase, Recovery, Report},
+    fault::FaultRecord,
+    record::{Phase, Recovery, Report},
     units::{show_bytes, show_millis},
 };
 
@@ -67,8 +68,12 @@ fn growth(memory: &MemoryDrift) -> String {
 fn fault_rows(answer: &mut Answer, faults: &[FaultRecord], phase: &Phase, recovery: Recovery) {
     let since = |at: Timestamp| seconds(at.duration_since(phase.started_at).as_secs_f64());
     for fault in faults {
-        let end = fault.ended_at.map_or("not back by the end".to_owned(), |at| format!("back at {}", since(at)));
-        answer.row("Fault", &format!("{} {} at {}, {end}", name_of(fault.kind), fault.service, since(fault.began_at)));
+        let end =
+            fault.ended_at.map_or("not back by the end".to_owned(), |at| format!("back at {}", since(at.timestamp())));
+        answer.row(
+            "Fault",
+            &format!("{} {} at {}, {end}", name_of(fault.kind), fault.service, since(fault.began_at.timestamp())),
+        );
     }
     time_row(answer, recovery, "none needed: no rule was broken", "after the last fault began");
 }

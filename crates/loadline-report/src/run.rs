@@ -12,12 +12,13 @@ use loadline_core::{
     tally::{self, OperationTally, Timing},
     units::{Percentile, Ratio, show_count, show_duration, show_millis, show_percent},
 };
+use loadline_load::protocol::advice;
 
 pub(crate) use self::settings::{conditions, rules as judged_rules};
 use crate::{
     answer::answer,
     document::{Block, Cell, Document, Section, Table, Tone},
-    failure, html,
+    html,
     wording::{self, at_least},
 };
 
@@ -162,7 +163,7 @@ fn timing_name(timing: Timing) -> String {
 fn errors(report: &Report) -> Vec<Block> {
     let rows = wording::error_classes(&report.errors).into_iter().map(|(class, count)| {
         let share = Ratio::of(count, report.requests.outcomes()).map(|share| share.to_string());
-        vec![class.into(), show_count(count).into(), share.into(), failure::explain(class).unwrap_or_default().into()]
+        vec![class.as_str().into(), show_count(count).into(), share.into(), advice(class).unwrap_or_default().into()]
     });
     let mut blocks = vec![Block::Table(Table::new(&["Class", "Count", "Share", "Meaning"], &[0, 3], rows))];
     if report.profile == Profile::Discover {

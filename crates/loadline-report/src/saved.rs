@@ -1,4 +1,4 @@
-//! Reading saved runs and matrices, and refusing what is neither.
+//! Reading saved runs, matrices and audits, and refusing what is none of them.
 
 use std::{
     fs, io,
@@ -9,10 +9,11 @@ use loadline_core::{
     matrix::{self, MOST_TRIALS, Matrix},
     record::{self, Report},
 };
+use loadline_history::Audit;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::error::Category;
 
-use crate::{directory::REPORT_FILE, matrix::MATRIX_FILE, searchbase};
+use crate::{audit, directory::REPORT_FILE, matrix::MATRIX_FILE, searchbase};
 
 /// A 30-day soak is smaller than this.
 const MAX_BYTES: u64 = 8 << 30;
@@ -46,16 +47,15 @@ enum Problem {
     Damaged(serde_json::Error),
     #[error("its grid has over {MOST_TRIALS} runs, which is more than a matrix may have")]
     GridTooLarge,
-    #[error("it is a matrix, where a single run is needed")]
-    NotARun,
-    #[error("it is a single run, where a matrix is needed")]
-    NotAMatrix,
+    #[error("it is {found}, where {needed} is needed")]
+    OtherKind { found: &'static str, needed: &'static str },
 }
 
 #[derive(Debug, Clone)]
 pub enum Record {
     Run(Box<Report>),
     Matrix(Box<Matrix>),
+    Audit(Box<Audit>),
 }
 
 #[derive(Debug, Clone)]
@@ -68,7 +68,10 @@ pub struct Saved {
 impl Saved {
     /// Reads a record's file, or the directory that holds it.
     pub fn read(path: &Path) -> Result<Self, ReadError> {
-        let file = record_file(path).ok_or_else(|| ReadError { path: path.to_owned(), problem: Problem::NoRecord })?;
+        let audit = || Some(path.join(audit::JSON_FILE)).filter(|file| file.exists());
+        let file = record_file(path)
+            .or_else(audit)
+            .ok_or_else(|| ReadError { path: path.to_owned(), problem: Problem::NoRecord })?;
         match parse_file(&file) {
             Ok(record) => Ok(Self { file, record }),
             Err(problem) => Err(ReadError { path: file, problem }),
@@ -94,6 +97,7 @@ impl Saved {
         let (name, version) = match &self.record {
             Record::Run(report) => (REPORT_FILE, &report.loadline_version),
             Record::Matrix(matrix) => (MATRIX_FILE, &matrix.loadline_version),
+            Record::Audit(audit) => (audit::JSON_FILE, &audit.schema_version),
         };
         self.file.ends_with(name) && !version.is_empty()
     }
@@ -101,15 +105,24 @@ impl Saved {
     pub fn run(&self) -> Result<&Report, ReadError> {
         match &self.record {
             Record::Run(report) => Ok(report),
-            Record::Matrix(_) => Err(ReadError { path: self.file.clone(), problem: Problem::NotARun }),
+            _ => Err(self.is_not("a single run")),
         }
     }
 
     pub fn matrix(&self) -> Result<&Matrix, ReadError> {
         match &self.record {
             Record::Matrix(matrix) => Ok(matrix),
-            Record::Run(_) => Err(ReadError { path: self.file.clone(), problem: Problem::NotAMatrix }),
+            _ => Err(self.is_not("a matrix")),
         }
+    }
+
+    fn is_not(&self, needed: &'static str) -> ReadError {
+        let found = match self.record {
+            Record::Run(_) => "a single run",
+            Record::Matrix(_) => "a matrix",
+            Record::Audit(_) => "an audit",
+        };
+        ReadError { path: self.file.clone(), problem: Problem::OtherKind { found, needed } }
     }
 }
 
@@ -161,6 +174,7 @@ fn parse_file(file: &Path) -> Result<Record, Problem> {
             let too_large = sizes.into_iter().fold(1, usize::saturating_mul) > MOST_TRIALS;
             if too_large { Err(Problem::GridTooLarge) } else { Ok(Record::Matrix(matrix)) }
         }
+        loadline_history::SCHEMA_VERSION => Ok(Record::Audit(audit::read(&text).map_err(Problem::Damaged)?.into())),
         _ => Err(unknown(schema)),
     }
 }

@@ -1,10 +1,11 @@
-//! What an answer says of event streams and MCP servers.
+//! What an answer says of event streams and of the servers that were met.
 
 use loadline_core::{
-    record::{McpRecord, Mode, Report},
+    record::Report,
     tally::{Counter, Tally, Timing},
     units::show_count,
 };
+use loadline_load::protocol;
 
 use crate::{answer::Answer, wording};
 
@@ -23,13 +24,11 @@ pub(crate) fn rows(answer: &mut Answer, report: &Report, total: &Tally) {
             );
         }
     }
-    for server in &report.settings.mcp {
-        answer.row("MCP", &mcp(server, report.mode));
-    }
+    servers(report).for_each(|(title, text)| answer.row(title, &text));
 }
 
-pub(crate) fn mcp(server: &McpRecord, mode: Mode) -> String {
-    let McpRecord { transport, revision, sessions } = server;
-    let policy = if mode == Mode::Idle { String::new() } else { format!(", sessions: {sessions}") };
-    format!("revision {revision} over {transport}{policy}")
+/// A title and a text for each server that a protocol has recorded.
+pub(crate) fn servers(report: &Report) -> impl Iterator<Item = (&'static str, String)> {
+    let all = report.settings.servers.iter().flat_map(|(key, servers)| servers.iter().map(move |facts| (key, facts)));
+    all.filter_map(|(key, facts)| protocol::describe(key, facts, report.unit()))
 }

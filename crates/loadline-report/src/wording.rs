@@ -3,6 +3,7 @@
 pub(crate) use loadline_core::units::counted;
 use loadline_core::{
     compare::Bound,
+    failure::Class,
     record::{Latency, Mode, Report, Unit},
     resources::StageUsage,
     rules::Signal,
@@ -131,9 +132,9 @@ pub(crate) fn signal(signal: Signal) -> &'static str {
 }
 
 /// Failures by class, the commonest first, without the record's own `total`.
-pub(crate) fn error_classes<'a>(errors: impl IntoIterator<Item = (&'a String, &'a u64)>) -> Vec<(&'a str, u64)> {
-    let mut classes: Vec<_> = errors.into_iter().map(|(class, count)| (class.as_str(), *count)).collect();
-    classes.retain(|(class, count)| *class != "total" && *count > 0);
+pub(crate) fn error_classes<'a>(errors: impl IntoIterator<Item = (&'a Class, &'a u64)>) -> Vec<(&'a Class, u64)> {
+    let mut classes: Vec<_> = errors.into_iter().map(|(class, count)| (class, *count)).collect();
+    classes.retain(|(class, count)| class.as_str() != "total" && *count > 0);
     classes.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     classes
 }

@@ -9,11 +9,10 @@ use std::{fs, process::ExitStatus};
 use docker::{Program, docker};
 pub use file::compose_file;
 use file::{LABEL, RELAY};
-use loadline_core::resources::Role;
+use loadline_core::{fault::FaultKind, resources::Role};
 use loadline_observe::{Containers, Source};
-use loadline_plan::stack::{ServicePlan, StackPlan};
 
-use crate::{Claim, Condition, Fault, StackError, error::tail, state::at};
+use crate::{Claim, Condition, ServicePlan, StackError, StackPlan, error::tail, state::at};
 
 const FILE: &str = "compose.json";
 
@@ -77,14 +76,14 @@ impl Compose {
         services.chain(self.has_relay.then_some((RELAY, Role::Support))).map(source).collect()
     }
 
-    pub async fn fault(&self, service: &str, fault: Fault) -> Result<(), StackError> {
+    pub async fn fault(&self, service: &str, fault: FaultKind) -> Result<(), StackError> {
         let verb = match fault {
-            Fault::Kill => "kill",
-            Fault::Stop => "stop",
-            Fault::Pause => "pause",
+            FaultKind::Kill => "kill",
+            FaultKind::Stop | FaultKind::Restart => "stop",
+            FaultKind::Pause | FaultKind::Lock => "pause",
         };
         self.tell(service, [verb]).await?;
-        if fault == Fault::Kill {
+        if fault == FaultKind::Kill {
             self.tell(service, ["wait"]).await?;
         }
         Ok(())

@@ -6,6 +6,8 @@ use loadline_core::units::show_duration;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StackError {
+    #[error("{when}, the service was {}", format!("{found:?}").to_lowercase())]
+    NotLanded { when: &'static str, found: crate::Condition },
     #[error("Docker is not available ({0}); install and start it, or use --stack process")]
     NoDocker(String),
     #[error("Docker Compose v2 or later was not found; install the `docker compose` plugin, or use --stack process")]

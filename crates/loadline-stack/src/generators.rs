@@ -12,7 +12,7 @@ use std::{env, process::Command, time::Duration};
 
 pub use job::{Job, JobError};
 pub use link::{Heard, Link};
-use loadline_plan::observing::Pods;
+use loadline_observe::spec::Pods;
 pub use manifest::JobSpec;
 pub use ssh::{Ssh, SshHost};
 

@@ -6,12 +6,16 @@
 mod compose;
 mod error;
 pub mod generators;
+mod plan;
 mod process;
 mod ready;
+mod spec;
 mod stack;
 mod state;
 
 pub use compose::compose_file;
 pub use error::StackError;
-pub use stack::{Cleared, Condition, Fault, Stack, clear};
+pub use plan::{Backend, DATA_DIRECTORY, Deployment, OWN_COMMAND, ServicePlan, StackPlan};
+pub use spec::StackSpec;
+pub use stack::{Cleared, Condition, Stack, clear};
 pub use state::Claim;

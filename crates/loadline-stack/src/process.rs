@@ -1,6 +1,6 @@
 //! The process back end: each service is a process group of its own, with a log file.
 
-mod family;
+mod set;
 
 use std::{
     cell::RefCell,
@@ -13,13 +13,13 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use family::{Family, MARK};
+use loadline_core::fault::FaultKind;
 use loadline_observe::Source;
-use loadline_plan::stack::{DATA_DIRECTORY, OWN_COMMAND, ServicePlan, StackPlan};
 use nix::sys::signal::Signal;
+use set::{MARK, ProcessSet};
 
 use crate::{
-    Claim, Cleared, Condition, Fault, StackError,
+    Claim, Cleared, Condition, DATA_DIRECTORY, OWN_COMMAND, ServicePlan, StackError, StackPlan,
     error::tail,
     state::{at, project_directory},
 };
@@ -31,7 +31,7 @@ pub struct Processes {
     /// Of a directory of its own, so that several runs of one plan can go on at once.
     claim: Claim,
     working_directory: PathBuf,
-    services: RefCell<BTreeMap<String, (Child, Family)>>,
+    services: RefCell<BTreeMap<String, (Child, ProcessSet)>>,
 }
 
 impl Processes {
@@ -69,10 +69,10 @@ impl Processes {
         let failed =
             |cause| StackError::Spawn { service: service.name.clone(), program: service.command[0].clone(), cause };
         let child = spawn().map_err(failed)?;
-        let family = Family::of(child.id(), mark);
+        let set = ProcessSet::of(child.id(), mark);
         let mut services = self.services.borrow_mut();
-        services.insert(service.name.clone(), (child, family));
-        let families: Vec<_> = services.values().map(|(_, family)| family).collect();
+        services.insert(service.name.clone(), (child, set));
+        let families: Vec<_> = services.values().map(|(_, set)| set).collect();
         let record = directory.join(FAMILIES);
         serde_json::to_vec(&families).map_err(Into::into).and_then(|json| fs::write(&record, json)).map_err(at(&record))
     }
@@ -84,27 +84,27 @@ impl Processes {
 
     pub fn condition(&self, service: &str) -> Condition {
         let mut services = self.services.borrow_mut();
-        let Some((child, family)) = services.get_mut(service) else { return Condition::Ended };
+        let Some((child, set)) = services.get_mut(service) else { return Condition::Ended };
         match child.try_wait() {
-            Ok(None) if family.is_paused() => Condition::Paused,
+            Ok(None) if set.is_paused() => Condition::Paused,
             Ok(None) => Condition::Running,
             _ => Condition::Ended,
         }
     }
 
-    pub async fn fault(&self, service: &str, fault: Fault) {
-        let family = self.family(service);
+    pub async fn fault(&self, service: &str, fault: FaultKind) {
+        let set = self.set(service);
         let inflict = move || match fault {
-            Fault::Kill => drop(family::end(&family, Signal::SIGKILL)),
-            Fault::Stop => drop(family::end(&family, Signal::SIGTERM)),
-            Fault::Pause => family::pause(&family),
+            FaultKind::Kill => drop(set::end(&set, Signal::SIGKILL)),
+            FaultKind::Stop | FaultKind::Restart => drop(set::end(&set, Signal::SIGTERM)),
+            FaultKind::Pause | FaultKind::Lock => set::pause(&set),
         };
         // `condition` tells whether it landed.
         let _ = tokio::task::spawn_blocking(inflict).await;
     }
 
     pub fn resume(&self, service: &str) {
-        family::signal(&self.family(service), Signal::SIGCONT);
+        set::signal(&self.set(service), Signal::SIGCONT);
     }
 
     pub fn log(&self, service: &str) -> String {
@@ -119,7 +119,7 @@ impl Processes {
 
     pub fn remove(&self) -> Result<(), StackError> {
         let (mut children, families): (Vec<_>, Vec<_>) = self.services.take().into_values().unzip();
-        family::end(&families, Signal::SIGTERM);
+        set::end(&families, Signal::SIGTERM);
         children.iter_mut().for_each(|child| drop(child.try_wait()));
         fs::remove_dir_all(&self.claim.directory).map_err(at(&self.claim.directory))
     }
@@ -139,16 +139,16 @@ impl Processes {
             // The mark finds a service that was started too late to be recorded.
             let recorded =
                 fs::read(claim.directory.join(FAMILIES)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-            let mut families: Vec<Family> = recorded.unwrap_or_default();
-            families.push(Family::marked_under(&claim.directory));
-            cleared.processes += family::end(&families, Signal::SIGTERM);
+            let mut families: Vec<ProcessSet> = recorded.unwrap_or_default();
+            families.push(ProcessSet::marked_under(&claim.directory));
+            cleared.processes += set::end(&families, Signal::SIGTERM);
             fs::remove_dir_all(&claim.directory).map_err(at(&claim.directory))?;
         }
         Ok(cleared)
     }
 
-    fn family(&self, service: &str) -> Vec<Family> {
-        self.services.borrow().get(service).map(|(_, family)| family.clone()).into_iter().collect()
+    fn set(&self, service: &str) -> Vec<ProcessSet> {
+        self.services.borrow().get(service).map(|(_, set)| set.clone()).into_iter().collect()
     }
 
     fn log_path(&self, service: &str) -> PathBuf {

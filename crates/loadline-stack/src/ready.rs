@@ -3,8 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use http::Method;
-use loadline_load::{Client, Network, Reach, Trace};
-use loadline_plan::{Connections, Request};
+use loadline_net::{Client, Connections, Network, Reach, Request, Trace};
 use tokio::{io::AsyncReadExt, net::TcpStream, time::timeout};
 
 const ANSWER: Duration = Duration::from_secs(2);

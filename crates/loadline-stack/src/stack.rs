@@ -7,21 +7,12 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use loadline_core::resources::Role;
+use loadline_core::{fault::FaultKind, resources::Role};
 use loadline_observe::Source;
-use loadline_plan::stack::{Backend, ServicePlan, StackPlan};
 
-use crate::{Claim, StackError, compose::Compose, process::Processes, ready};
+use crate::{Backend, Claim, ServicePlan, StackError, StackPlan, compose::Compose, process::Processes, ready};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    /// SIGKILL.
-    Kill,
-    /// SIGTERM, and SIGKILL for what has not ended after a while.
-    Stop,
-    /// Frozen, with its connections left open.
-    Pause,
-}
+const TAKING_HOLD: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
@@ -47,7 +38,7 @@ impl Stack {
     /// Starts every service and waits until each is ready. Cancelling this removes what has been started.
     ///
     /// Under Compose an earlier stack of the project is removed first. `claim` is for a caller that already
-    /// holds the project. Must run in a [`loadline_load::local_runtime`].
+    /// holds the project. Must run in a [`loadline_net::local_runtime`].
     pub async fn up(plan: &StackPlan, claim: Option<Claim>) -> Result<Self, StackError> {
         let (mut plan, mut notes) = (plan.clone(), Vec::new());
         let runner = match plan.backend {
@@ -96,8 +87,25 @@ impl Stack {
         }
     }
 
-    /// Returns once the fault has taken hold. [`Self::heal`] undoes it.
-    pub async fn fault(&self, service: &str, fault: Fault) -> Result<(), StackError> {
+    /// The proof that a fault has landed is what the kernel or the engine says of the service, before and after.
+    /// [`Self::heal`] undoes it.
+    pub async fn inject(&self, service: &str, kind: FaultKind) -> Result<(), StackError> {
+        let expect = async |wanted, when| match self.condition(service).await? {
+            found if found == wanted => Ok(()),
+            found => Err(StackError::NotLanded { when, found }),
+        };
+        let result = if kind == FaultKind::Pause { Condition::Paused } else { Condition::Ended };
+        expect(Condition::Running, "beforehand").await?;
+        self.fault(service, kind).await?;
+        // A killed process counts as running until its last thread has ended.
+        let deadline = Instant::now() + TAKING_HOLD;
+        while expect(result, "afterwards").await.is_err() && Instant::now() < deadline {
+            tokio::time::sleep(TAKING_HOLD / 500).await;
+        }
+        expect(result, "afterwards").await
+    }
+
+    async fn fault(&self, service: &str, fault: FaultKind) -> Result<(), StackError> {
         let service = self.service(service)?;
         match &self.runner {
             Runner::Processes(processes) => processes.fault(&service.name, fault).await,
@@ -122,7 +130,7 @@ impl Stack {
     /// Stops the services whose capacity is being measured, and starts them again with their data.
     pub async fn restart_targets(&self) -> Result<(), StackError> {
         let targets: Vec<_> = self.plan.started().filter(|service| service.role == Role::Target).collect();
-        try_join_all(targets.iter().map(|service| self.fault(&service.name, Fault::Stop))).await?;
+        try_join_all(targets.iter().map(|service| self.fault(&service.name, FaultKind::Stop))).await?;
         for wave in waves(targets) {
             try_join_all(wave.iter().map(|service| self.heal(&service.name))).await?;
         }

@@ -2,8 +2,10 @@
 
 mod flags;
 
-use loadline_core::delivery::{Audit, ScenarioStatus};
-use loadline_engine::audit::{AuditError, Auditor};
+use std::path::Path;
+
+use loadline_audit::{AuditError, AuditOptions, Auditor};
+use loadline_history::{Audit, ScenarioStatus};
 use loadline_plan::sender::SenderFile;
 use loadline_report::audit as report;
 use tokio_util::sync::CancellationToken;
@@ -12,30 +14,34 @@ pub use self::flags::AuditArgs;
 use self::flags::OutputArgs;
 use crate::{
     exit::{Exit, Fatal},
-    output, signals,
+    output, signals, view,
 };
 
 /// Runs an audit and saves it. Also gives its answer, and whether the saving went well.
-pub async fn perform(args: &AuditArgs, interrupt: &CancellationToken) -> Result<(Audit, String, Exit), Fatal> {
-    let file = SenderFile::load(&args.sender)?;
-    let auditor = Auditor::prepare(&file, args.options(&file)?)?;
-    let directory = &args.output.output;
-    report::prepare(directory)?;
-    let progress = |line: &str| output::progress(output::printable(line));
-    let audit = auditor.run(interrupt, &progress).await?;
-
+pub async fn perform(
+    file: &SenderFile,
+    options: AuditOptions,
+    output: &Path,
+    junit: Option<&Path>,
+    interrupt: &CancellationToken,
+) -> Result<(Audit, String, Exit), Fatal> {
+    let auditor = Auditor::prepare(file, options)?;
+    let mut sinks = view::sinks(output, junit)?;
+    let audit = auditor.run(interrupt, &mut sinks).await?;
     // The answer is still worth printing when the disk has filled up.
-    let saving = report::save(&audit, directory).map_or_else(|error| Fatal::from(error).report(), |()| Exit::Done);
+    let saving = sinks.errors().into_iter().map(|error| Fatal::from(error).report()).fold(Exit::Done, Exit::max);
     let mut summary = output::answer(&report::answer(&audit));
     if saving == Exit::Done {
-        summary += &format!("\nReport: {}\n", directory.join(report::HTML_FILE).display());
+        summary += &format!("\nReport: {}\n", output.join(report::HTML_FILE).display());
     }
     Ok((audit, summary, saving))
 }
 
 pub async fn audit(args: Box<AuditArgs>) -> Result<Exit, Fatal> {
-    let (audit, summary, saving) = perform(&args, &signals::interruption()?).await?;
-    let OutputArgs { json, fail_on_correctness, .. } = &args.output;
+    let file = SenderFile::load(&args.sender)?;
+    let OutputArgs { output, json, junit, fail_on_correctness, .. } = &args.output;
+    let (audit, summary, saving) =
+        perform(&file, args.options(&file)?, output, junit.as_deref(), &signals::interruption()?).await?;
     if *json {
         output::progress(summary.trim_end());
         output::write(|out| report::write_json(&audit, out))?;

@@ -1,18 +1,26 @@
 //! `loadline demo`: discovers a server whose capacity is known, and audits a scheduler with a planted loss.
 
-use clap::Parser;
+use std::time::Duration;
+
+use loadline_audit::{AuditOptions, Scenario};
+use loadline_config::yaml::Source;
 use loadline_core::{
-    delivery::Code,
     record::Profile,
-    units::{show_number, show_percent},
+    units::{Rate, show_number, show_percent},
 };
-use loadline_plan::{Plan, yaml::Source};
+use loadline_engine::{Measured, Runner};
+use loadline_history::Code;
+use loadline_plan::{
+    Overrides, Plan, RunSpec,
+    sender::{SenderFile, StackChoice, Timings},
+};
+use loadline_stack::Backend;
 
 use crate::{
-    audit::{self, AuditArgs},
+    audit,
     exit::{Exit, Fatal},
     output,
-    run::{LoadArgs, Measured, OutputArgs, measure},
+    run::{self, OutputArgs},
     signals,
 };
 
@@ -21,16 +29,6 @@ const SERVICE_MILLIS: u32 = 25;
 const CAPACITY: f64 = (SLOTS * 1000 / SERVICE_MILLIS) as f64;
 /// The demo has found what was planted when it is this close.
 const TOLERANCE: f64 = 0.1;
-const AUDIT: &str = "audit cronlite --stack=process --scenario=crash-recovery --allow-disruptive \
-                     --plant=mark-before-send --requeue-threshold=3s --fault-duration=2s --trigger-rate=20 \
-                     --retry-backoff=1s --timeout=10s --output";
-
-#[derive(Parser)]
-struct AuditLine {
-    #[command(flatten)]
-    args: AuditArgs,
-}
-
 #[derive(Debug, clap::Args)]
 pub struct DemoArgs {
     #[command(flatten)]
@@ -47,27 +45,30 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
     let truth = format!("{SLOTS} slots of {SERVICE_MILLIS} ms each, so {}/s", show_number(CAPACITY));
     output::progress(format_args!("The demo's server has {truth}. The search is not told that."));
 
-    let (options, interrupt) =
-        (LoadArgs::default().options(Some(Profile::Discover), &args.output), signals::interruption()?);
-    let saved = match measure(&plan, &plan.scenarios[0], &options, &args.output.output, &interrupt).await? {
-        Measured::Saved(saved) => saved,
+    let overrides = Overrides {
+        profile: Some(Profile::Discover),
+        seed: run::new_seed(),
+        labels: args.output.labels(),
+        ..Overrides::default()
+    };
+    let spec = RunSpec::resolve(&plan, plan.scenarios[0].clone(), &overrides).map_err(Fatal::configuration)?;
+    let interrupt = signals::interruption()?;
+    let finished = match Runner::new(args.output.sinks()?, interrupt.clone()).measure(spec).await? {
+        Measured::Finished(finished) => *finished,
         Measured::NotStarted(error) => return Err(error.into()),
         Measured::Skipped(_) | Measured::Interrupted => return Ok(Exit::Interrupted),
     };
-    args.output.write_junit(std::slice::from_ref(&saved.report))?;
-
-    let miss = saved.report.last_stable_rate / CAPACITY - 1.0;
+    let (miss, directory) = (finished.report.last_stable_rate / CAPACITY - 1.0, finished.directory.join("audit"));
     let side = if miss < 0.0 { "below" } else { "above" };
-    let mut answer = saved.answer.clone();
-    answer.row("True capacity", &format!("{truth}; the last stable rate is {} {side} that", show_percent(miss.abs())));
-    saved.print(&answer, args.output.json)?;
+    let comparison = format!("{truth}; the last stable rate is {} {side} that", show_percent(miss.abs()));
+    let exit = run::conclude(finished, args.output.json, |answer| answer.row("True capacity", &comparison))?;
     if interrupt.is_cancelled() {
         return Ok(Exit::Interrupted);
     }
 
     output::progress("\nNext, a scheduler with a planted defect: it calls a crashed instance's work delivered.");
-    let words = AUDIT.split_whitespace().map(Into::into).chain([saved.directory.join("audit").into_os_string()]);
-    let (audit, summary, saving) = audit::perform(&AuditLine::parse_from(words).args, &interrupt).await?;
+    let sender = SenderFile::load("cronlite")?;
+    let (audit, summary, saving) = audit::perform(&sender, crash_with_loss(), &directory, None, &interrupt).await?;
     let lost = audit.findings().iter().filter(|finding| finding.code == Code::MissingCallback).count();
     let found = findings(miss, lost);
     if args.output.json {
@@ -75,12 +76,36 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
     } else {
         output::print(format_args!("\n{summary}{found}\n"))?;
     }
-    Ok(saved.exit.max(saving).max(match audit.interrupted {
+    Ok(exit.max(saving).max(match audit.interrupted {
         true => Exit::Interrupted,
         false if !audit.errors.is_empty() => Exit::SetupFailed,
         false if miss.abs() <= TOLERANCE && lost > 0 => Exit::Done,
         false => Exit::Invalid,
     }))
+}
+
+/// A crash of the built-in scheduler, with waits so short that it takes seconds.
+fn crash_with_loss() -> AuditOptions {
+    let (seconds, labels) = (Duration::from_secs, run::labels());
+    AuditOptions {
+        scenarios: vec![Scenario::CrashRecovery],
+        stack: Some(StackChoice { backend: Backend::Process, project: None, overrides: None }),
+        allow_disruptive: true,
+        planted: vec!["mark-before-send".to_owned()],
+        timings: Timings {
+            timeout: seconds(10),
+            lease: Some(seconds(3)),
+            backoff: Some(vec![seconds(1)]),
+            ..Timings::default()
+        },
+        fault_duration: seconds(2),
+        trigger_rate: Rate::clamped(20.0),
+        poll_interval: Duration::from_millis(100),
+        settle: seconds(3),
+        git_revision: labels.git_revision,
+        command: labels.command,
+        ..AuditOptions::default()
+    }
 }
 
 /// The last lines, which say why the demo exits as it does. The audit's own verdict is a failure by design.

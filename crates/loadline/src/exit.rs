@@ -2,10 +2,10 @@
 
 use std::{fmt::Display, process::ExitCode};
 
+use loadline_config::PlanError;
 use loadline_core::{compare::Outcome, judge::Unjudgeable, record::Verdict};
 use loadline_engine::SetupError;
 use loadline_lab::ServeError;
-use loadline_plan::PlanError;
 use loadline_report::{ReadError, ReportError};
 use loadline_stack::StackError;
 
@@ -98,12 +98,6 @@ impl Fatal {
     }
 }
 
-impl Display for Fatal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
 impl From<PlanError> for Fatal {
     fn from(error: PlanError) -> Self {
         Self::configuration(error)
@@ -112,11 +106,7 @@ impl From<PlanError> for Fatal {
 
 impl From<SetupError> for Fatal {
     fn from(error: SetupError) -> Self {
-        match error {
-            SetupError::Interrupted => Self { exit: Exit::Interrupted, message: error.to_string() },
-            _ if error.is_configuration() => Self::configuration(error),
-            _ => Self::setup(error),
-        }
+        if error.is_configuration() { Self::configuration(error) } else { Self::setup(error) }
     }
 }
 

@@ -6,11 +6,12 @@ use std::{
     path::PathBuf,
 };
 
-use loadline_plan::{Starter, searchbase, sender::SenderFile};
+use loadline_plan::{searchbase, sender::SenderFile};
 
 use crate::{
     exit::{Exit, Fatal},
     output,
+    starter::Starter,
 };
 
 /// No command that is pasted is longer.

@@ -4,10 +4,11 @@ use std::{path::PathBuf, str::FromStr, time::Duration};
 
 use clap::value_parser;
 use loadline_core::units::{parse_bytes, parse_positive_duration};
-use loadline_engine::Cluster;
+use loadline_observe::Cluster;
 use loadline_stack::generators::{JobSpec, On, Placement, Ssh, SshHost};
+use secrecy::SecretString;
 
-use crate::exit::Fatal;
+use crate::{exit::Fatal, flags::exposed};
 
 const MOST_GENERATORS: u32 = 1000;
 
@@ -28,7 +29,7 @@ pub struct PlacementArgs {
     remote_binary: Option<String>,
     /// SSH: the client and its options, such as 'ssh -i key' [default: ssh]
     #[arg(long, value_name = "COMMAND")]
-    ssh_command: Option<String>,
+    ssh_command: Option<SecretString>,
     /// Kubernetes: an image that has this version of Loadline on its PATH
     #[arg(long, value_name = "IMAGE")]
     image: Option<String>,
@@ -125,7 +126,7 @@ impl PlacementArgs {
     }
 
     fn ssh(&self, hosts: &[SshHost]) -> Result<Ssh, Fatal> {
-        let command = shlex::split(self.ssh_command.as_deref().unwrap_or("ssh")).filter(|words| !words.is_empty());
+        let command = shlex::split(exposed(&self.ssh_command).unwrap_or("ssh")).filter(|words| !words.is_empty());
         Ok(Ssh {
             hosts: hosts.to_vec(),
             command: command.ok_or(Fatal::configuration("--ssh-command is empty, or has an unclosed quote"))?,

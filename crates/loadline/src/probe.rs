@@ -1,20 +1,21 @@
 //! `loadline probe`: each operation once, shown in full.
 
-mod mcp;
-
 use std::{fmt::Write, sync::Arc};
 
 use loadline_core::{
     tally::Timing,
     units::{show_bytes, show_duration},
 };
-use loadline_load::{Exchange, Failure, Network, Probed, ProbedStep, Reach};
-use loadline_plan::{Plan, is_secret};
+use loadline_engine::SetupError;
+use loadline_load::{Context, Exchange, Probed, ProbedStep, survey};
+use loadline_net::{Failure, Network, Reach};
+use loadline_plan::{Plan, Scenario};
 
 use crate::{
     exit::{Exit, Fatal},
     output::{self, printable},
     signals, stack,
+    starter::is_secret,
     target::TargetArgs,
 };
 
@@ -29,39 +30,55 @@ pub struct ProbeArgs {
 
 pub async fn probe(args: ProbeArgs) -> Result<Exit, Fatal> {
     let plan = args.target.plan()?;
-    let network = Arc::new(Network::new(plan.connections.clone(), Reach::Private));
+    let context = Context::new(Network::new(plan.connections.clone(), Reach::Private));
     for url in plan.scenarios.iter().flat_map(|scenario| scenario.urls()) {
-        network.vet(&url).await.map_err(Fatal::configuration)?;
+        context.network.vet(&url).await.map_err(Fatal::configuration)?;
     }
     let interrupt = signals::interruption()?;
     let _stack = match plan.stack.as_ref().filter(|stack| stack.is_managed()) {
         Some(declared) => stack::up(declared, &interrupt).await?,
         None => None,
     };
-    mcp::show_servers(&plan, &network, &interrupt).await?;
-    interrupt.run_until_cancelled(send_each(&plan, &network)).await.unwrap_or(Ok(Exit::Interrupted))
+    let work = async {
+        show_servers(&plan, &context).await?;
+        send_each(&plan, &context).await
+    };
+    interrupt.run_until_cancelled(work).await.unwrap_or(Ok(Exit::Interrupted))
 }
 
-async fn send_each(plan: &Plan, network: &Arc<Network>) -> Result<Exit, Fatal> {
+/// Also when a server lacks what was asked for, since what it has is then most wanted.
+async fn show_servers(plan: &Plan, context: &Arc<Context>) -> Result<(), Fatal> {
+    let mut surveyed = Ok(());
+    for workload in plan.scenarios.iter().flat_map(Scenario::workloads) {
+        surveyed = surveyed.and(survey(workload, context, plan.timeout).await);
+    }
+    for server in context.servers(1).into_iter().flat_map(|(_, servers)| servers) {
+        output::print(printable(&server.description) + "\n")?;
+    }
+    Ok(surveyed.map_err(SetupError::from)?)
+}
+
+async fn send_each(plan: &Plan, context: &Arc<Context>) -> Result<Exit, Fatal> {
+    let is_managed = plan.stack.as_ref().is_some_and(|stack| stack.is_managed());
     let (mut exit, mut skipped) = (Exit::Done, 0);
     for scenario in &plan.scenarios {
-        let (scenario, notes) = match loadline_engine::runnable(plan, scenario, network).await {
-            Ok(runnable) => (runnable.scenario, runnable.notes),
-            Err(reason) => {
-                output::print(printable(&format!("Skipped {}: {reason}.\n", scenario.name)))?;
-                skipped += 1;
-                continue;
-            }
-        };
+        let (scenario, notes) =
+            match loadline_engine::runnable(scenario, is_managed, &plan.reporting, context, plan.timeout).await {
+                Ok(runnable) => (runnable.scenario, runnable.notes),
+                Err(reason) => {
+                    output::print(printable(&format!("Skipped {}: {reason}.\n", scenario.name)))?;
+                    skipped += 1;
+                    continue;
+                }
+            };
         notes.iter().for_each(output::progress);
-        let variants =
-            scenario.variants.iter().map(|variant| (format!(" {}", variant.name), scenario.with_variant(variant)));
-        let whole = scenario.variants.is_empty().then(|| (String::new(), scenario.clone()));
+        let variants = scenario.variants.iter().map(|variant| (format!(" {}", variant.name), &variant.workload));
+        let whole = scenario.variants.is_empty().then(|| (String::new(), &scenario.workload));
         for (variant, workload) in variants.chain(whole) {
             if plan.scenarios.len() > 1 || !variant.is_empty() {
                 output::print(printable(&format!("=== {}{variant}\n", scenario.name)))?;
             }
-            for probed in loadline_load::probe(Arc::new(workload), network.clone(), plan.timeout).await {
+            for probed in loadline_load::probe(workload, context, plan.timeout).await {
                 output::print(printable(&describe(&probed)))?;
                 exit = exit.max(match probed.result {
                     Err(Failure::Auth(_)) => Exit::SetupFailed,
@@ -94,7 +111,7 @@ fn describe(probed: &Probed) -> String {
 
 fn describe_step(probed: &ProbedStep) -> String {
     let mut text: String = probed.exchanges.iter().map(exchange).collect();
-    for (title, message) in ["> MCP request", "< MCP reply"].into_iter().zip(&probed.messages) {
+    for (title, message) in &probed.messages {
         let _ = write!(text, "{title}\n{}", body(message));
     }
     for (name, value) in &probed.captures {

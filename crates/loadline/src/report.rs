@@ -1,11 +1,12 @@
-//! `loadline report`: a saved run or matrix, rendered or judged again. It never changes the saved record.
+//! `loadline report`: a saved run, matrix or audit, rendered or judged again. It never changes the saved record.
 
 use std::path::{Path, PathBuf};
 
 use loadline_core::{judge::judge_again, matrix::Matrix, objective::Slo, record::Report, units::Rate};
+use loadline_history::Audit;
 use loadline_report::{
-    MatrixDirectory, Record, RunDirectory, Saved, answer, file::write_atomically, html, matrix, terminal, to_html,
-    to_json, to_junit,
+    Event, Junit, MatrixDirectory, Record, RunDirectory, Saved, Sink, answer, audit, file::write_atomically, html,
+    matrix, terminal, to_html, to_json,
 };
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct ReportArgs {
-    /// The directory of a run or a matrix, or its JSON file; or a directory of runs, for the newest
+    /// The directory of a run, a matrix or an audit, or its JSON file; or a directory of runs, for the newest
     #[arg(value_name = "DIR")]
     path: PathBuf,
     /// Judge the run under this objective, such as p95=50ms,errors=1%, and exit as a run would
@@ -37,6 +38,9 @@ pub struct ReportArgs {
 
 pub fn report(args: &ReportArgs) -> Result<Exit, Fatal> {
     let saved = Saved::read_newest(&args.path)?;
+    if let (Record::Audit(audit), None, None) = (&saved.record, &args.slo, args.need) {
+        return args.audit(&saved, audit);
+    }
     let is_matrix = matches!(saved.record, Record::Matrix(_));
     if args.need.is_some() || is_matrix && args.slo.is_none() && args.junit.is_none() {
         return args.matrix(&saved, saved.matrix()?);
@@ -53,10 +57,9 @@ pub fn report(args: &ReportArgs) -> Result<Exit, Fatal> {
         None => (original.clone(), args.render(&saved, original)?, Exit::Done),
     };
     if let Some(file) = &args.junit {
-        write_atomically(file, &to_junit([&report]))?;
+        Junit::create(file)?.take(Event::Finished(&report))?;
     }
-    let shown = run::Saved { answer: answer(&report), report, directory: place, exit };
-    shown.print(&shown.answer, args.json)?;
+    run::print(&report, &answer(&report), &place, args.json)?;
     Ok(exit)
 }
 
@@ -80,6 +83,23 @@ impl ReportArgs {
         };
         output::print(if self.json { to_json(record) } else { terminal::render(&document) })?;
         output::progress(format_args!("Report: {}", place.display()));
+        Ok(Exit::Done)
+    }
+
+    fn audit(&self, saved: &Saved, record: &Audit) -> Result<Exit, Fatal> {
+        let unplaced =
+            || Fatal::configuration("the audit's record has been renamed; give --output a directory for its pages");
+        let place = self.place(saved).ok_or_else(unplaced)?;
+        audit::render(record, place)?;
+        if let Some(file) = &self.junit {
+            Junit::create(file)?.take(Event::AuditFinished(record))?;
+        }
+        if self.json {
+            output::write(|out| audit::write_json(record, out))?;
+        } else {
+            output::print(output::answer(&audit::answer(record)))?;
+        }
+        output::progress(format_args!("Report: {}", place.join(audit::HTML_FILE).display()));
         Ok(Exit::Done)
     }
 

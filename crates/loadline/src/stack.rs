@@ -2,15 +2,13 @@
 
 use std::fmt::Write;
 
-use loadline_plan::{
-    Loading, Plan, RequestFlags,
-    stack::{Backend, Deployment, StackPlan},
-};
-use loadline_stack::{Cleared, Stack};
+use loadline_plan::Loading;
+use loadline_stack::{Backend, Cleared, Deployment, Stack, StackPlan};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     exit::{Exit, Fatal},
+    flags::{RequestFlags, backend_parser},
     output, signals,
 };
 
@@ -42,7 +40,7 @@ pub struct StackArgs {
     /// A plan file or a built-in suite
     target: String,
     /// What runs the services [default: the plan's choice]
-    #[arg(long, value_name = "BACKEND")]
+    #[arg(long, value_name = "BACKEND", value_parser = backend_parser())]
     stack: Option<Backend>,
 }
 
@@ -101,7 +99,7 @@ pub async fn stack(command: StackCommand) -> Result<Exit, Fatal> {
 
 fn declared(target: &str, backend: Option<Backend>) -> Result<StackPlan, Fatal> {
     let loading = Loading { deployment: Deployment { backend, standalone: true }, ..Loading::default() };
-    let stack = Plan::from_target(target, &RequestFlags::default(), &loading)?.stack;
+    let stack = RequestFlags::default().plan(target, &loading)?.stack;
     stack.ok_or_else(|| Fatal::configuration("this needs a plan with a `stack` section, or a built-in suite"))
 }
 
@@ -110,13 +108,8 @@ pub async fn up(plan: &StackPlan, interrupt: &CancellationToken) -> Result<Optio
     if !plan.is_managed() {
         return Err(Fatal::configuration("the back end `none` starts nothing; use --stack process or --stack compose"));
     }
-    announce(plan);
+    output::progress(plan.announcement());
     let stack = interrupt.run_until_cancelled(Stack::up(plan, None)).await.transpose()?;
     stack.iter().flat_map(Stack::notes).for_each(output::progress);
     Ok(stack)
-}
-
-pub fn announce(plan: &StackPlan) {
-    let names: Vec<_> = plan.started().map(|service| service.name.as_str()).collect();
-    output::progress(format_args!("Starting {} ({})", names.join(", "), plan.backend.name()));
 }

@@ -3,12 +3,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use loadline_core::units::{parse_bytes, parse_positive_duration};
-use loadline_plan::{
-    Loading, Plan, RequestFlags, StreamFlags,
-    stack::{Backend, Deployment},
-};
+use loadline_plan::{Loading, Plan};
+use loadline_stack::{Backend, Deployment};
 
-use crate::exit::Fatal;
+use crate::{
+    exit::Fatal,
+    flags::{ProtocolFlags, RequestFlags, backend_parser},
+};
 
 #[derive(Debug, Default, clap::Args)]
 pub struct TargetArgs {
@@ -22,7 +23,7 @@ pub struct TargetArgs {
     #[arg(long, value_name = "DIR")]
     pub scenarios: Option<PathBuf>,
     /// What runs the plan's services [default: the plan's choice]
-    #[arg(long, value_name = "BACKEND")]
+    #[arg(long, value_name = "BACKEND", value_parser = backend_parser())]
     pub stack: Option<Backend>,
     /// Give up on a request this long after it was due [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
@@ -36,7 +37,7 @@ pub struct TargetArgs {
     #[command(flatten)]
     pub request: RequestFlags,
     #[command(flatten)]
-    pub streams: StreamFlags,
+    pub streams: ProtocolFlags,
 }
 
 impl TargetArgs {
@@ -48,7 +49,7 @@ impl TargetArgs {
             ..Loading::default()
         };
         let mut plan = match self.target.as_deref() {
-            Some(target) if !self.streams.are_given() => Plan::from_target(target, &self.request, &loading)?,
+            Some(target) if !self.streams.are_given() => self.request.plan(target, &loading)?,
             _ if self.stack.is_some_and(|backend| backend != Backend::None) => {
                 return Err(Fatal::configuration(
                     "--stack needs a plan; in one, use `sse`, `mcp` and `idle` for these flags",

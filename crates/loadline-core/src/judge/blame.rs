@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Baseline;
 use crate::{
+    failure::Class,
     record::Phase,
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     tally::{Counter, Miss, Tally, Timing},
@@ -122,7 +123,7 @@ pub fn explain(phase: &Phase) -> Option<String> {
         GeneratorLimit::Lost => format!("{who} was lost, so the stage did not have its whole load"),
         GeneratorLimit::CutOff => format!(
             "{who} could not reach the target ({}), though others could. Check its route, firewall, DNS and trusted certificates",
-            total.commonest_error().unwrap_or_default()
+            total.commonest_error().map_or("", Class::as_str)
         ),
         GeneratorLimit::Missed(miss) => {
             let cause = match miss {

@@ -7,6 +7,7 @@ use super::{
     blame::{are_only, broken_limits, excess_miss, marked_lateness},
 };
 use crate::{
+    failure::{self, Class},
     record::Culprit,
     rules::{Breach, GeneratorLimit, Rules, Signal},
     tally::{Tally, Timing},
@@ -24,8 +25,9 @@ pub struct Part {
 impl Part {
     /// Nothing of its own got through. A few timeouts could be chance.
     fn is_cut_off(&self) -> bool {
-        let is_all = |class| self.tally.errors.get(class) == Some(&self.tally.requests.outcomes());
-        self.tally.never_connected() || (self.tally.requests.failed >= 3 && (is_all("timeout") || is_all("http_403")))
+        let is_all = |class| self.tally.errors.get(&class) == Some(&self.tally.requests.outcomes());
+        self.tally.never_connected()
+            || (self.tally.requests.failed >= 3 && (is_all(failure::TIMEOUT) || is_all(Class::of_status(403))))
     }
 
     fn lateness(&self) -> std::time::Duration {
@@ -79,7 +81,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        judge::Watch,
+        judge::StageJudge,
         record::PhaseKind,
         schedule::Load,
         stage::{Judging, Stage},
@@ -102,7 +104,7 @@ mod tests {
         let parts: Vec<_> = (0..8).map(part).collect();
         let stage =
             Stage::new(PhaseKind::Stage, Load::Open(Rate::clamped(800.0)), Duration::from_secs(1), Judging::Totals);
-        let mut watch = Watch::new(&stage, &Rules::default().with_slo(&"p95=33ms".parse().unwrap()), None);
+        let mut watch = StageJudge::new(&stage, &Rules::default().with_slo(&"p95=33ms".parse().unwrap()), None);
         let operations =
             vec![OperationTally { tally: parts.iter().map(|part| &part.tally).sum(), ..OperationTally::default() }];
         watch.tick(&Tick { elapsed: stage.duration, operations, ..Tick::default() });
@@ -131,10 +133,14 @@ mod tests {
     #[test]
     fn one_that_is_cut_off_is_named_but_a_target_that_refuses_is_not_excused() {
         let well = |tally: &mut Tally, _| serve(tally, 25, 0);
-        assert_eq!(judge(well, |tally, _| tally.fail("tls")), (Some(GeneratorLimit::CutOff), "g3".to_owned()));
-        assert_eq!(judge(well, |tally, _| tally.fail("http_429")).0, None);
+        assert_eq!(judge(well, |tally, _| tally.fail(failure::TLS)), (Some(GeneratorLimit::CutOff), "g3".to_owned()));
+        assert_eq!(judge(well, |tally, _| tally.fail(Class::of_status(429))).0, None);
         assert_eq!(
-            judge(|tally, _| tally.fail("connection_refused"), |tally, _| tally.fail("connection_refused")).0,
+            judge(
+                |tally, _| tally.fail(failure::CONNECTION_REFUSED),
+                |tally, _| tally.fail(failure::CONNECTION_REFUSED)
+            )
+            .0,
             None
         );
     }

@@ -18,7 +18,7 @@ const HOLD: Duration = Duration::from_secs(3);
 #[derive(Debug, Default)]
 pub(super) struct RecoveryClock {
     /// The time counts from here.
-    upset: Duration,
+    disturbance_end: Duration,
     ramp: Duration,
     /// What ended before the upset. It stands in for a baseline when the run has none.
     before: Vec<OperationTally>,
@@ -30,12 +30,12 @@ pub(super) struct RecoveryClock {
 }
 
 impl RecoveryClock {
-    pub fn new(upset: Duration, ramp: Duration) -> Self {
-        Self { upset, ramp, ..Self::default() }
+    pub fn new(disturbance_end: Duration, ramp: Duration) -> Self {
+        Self { disturbance_end, ramp, ..Self::default() }
     }
 
     pub fn tick(&mut self, tick: &Tick, rate: Rate, rules: &Rules, baseline: Option<&Baseline>) {
-        if baseline.is_none() && tick.elapsed <= self.upset {
+        if baseline.is_none() && tick.elapsed <= self.disturbance_end {
             merge_operations(&mut self.before, &tick.operations);
         } else if baseline.is_none() && self.own_baseline.is_none() {
             self.own_baseline = Baseline::new(&self.before);
@@ -57,11 +57,11 @@ impl RecoveryClock {
     }
 
     pub fn has_recovered(&self) -> bool {
-        self.pooled_since >= self.last_bad.unwrap_or_default().max(self.upset + self.ramp) + HOLD
+        self.pooled_since >= self.last_bad.unwrap_or_default().max(self.disturbance_end + self.ramp) + HOLD
     }
 
     pub fn finish(&self, window: Duration) -> Recovery {
-        let seconds = |time: Duration| time.saturating_sub(self.upset).as_secs_f64();
+        let seconds = |time: Duration| time.saturating_sub(self.disturbance_end).as_secs_f64();
         Recovery {
             was_upset: self.last_bad.is_some(),
             seconds: self.has_recovered().then(|| seconds(self.last_bad.unwrap_or_default())),

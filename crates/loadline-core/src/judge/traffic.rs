@@ -243,13 +243,14 @@ pub(super) fn limiting_operation(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::failure::Class;
 
     /// 97 of `common` for every 3 of `rare`, which takes `millis` and fails `failures` times.
     fn mix(hundreds: u64, millis: u64, failures: u64) -> Vec<OperationTally> {
         let (mut common, mut rare) = (OperationTally::named("common"), OperationTally::named("rare"));
         (0..97 * hundreds).for_each(|_| common.tally.succeed(Duration::from_millis(40)));
         (failures..3 * hundreds).for_each(|_| rare.tally.succeed(Duration::from_millis(millis)));
-        (0..failures).for_each(|_| rare.tally.fail("http_500"));
+        (0..failures).for_each(|_| rare.tally.fail(Class::of_status(500)));
         vec![common, rare]
     }
 

@@ -2,14 +2,14 @@
 
 use super::{
     evidence::{Evidence, Outcome},
-    stages::{Purpose, Stages},
+    stages::{Purpose, StageBuilder},
 };
 use crate::{record::PhaseKind, stage::Stage, units::Rate};
 
 /// Midpoints are tried while the edge is more than this many times the best rate.
 const PRECISION: f64 = 1.05;
 
-pub(super) fn next(evidence: &Evidence, stages: &Stages, midpoints: u32) -> Option<Stage> {
+pub(super) fn next(evidence: &Evidence, stages: &StageBuilder, midpoints: u32) -> Option<Stage> {
     let best = evidence.stable()?;
     let tried = evidence.trials().filter(|trial| trial.kind == PhaseKind::Refine && trial.outcome != Outcome::Spoiled);
     let has_midpoints_left = tried.count() < midpoints as usize && !stages.settings.idle;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{LONGEST_WINDOW, SECOND, stages::Stages};
+use super::{LONGEST_WINDOW, SECOND, stages::StageBuilder};
 use crate::{
     rules::Signal,
     stage::{Judged, Stage},
@@ -76,7 +76,7 @@ impl Recovery {
         self.has_queued && (self.is_jammed || self.failed_tries > 0)
     }
 
-    pub fn next(self, stages: &Stages, has_needed_restart: bool) -> Next {
+    pub fn next(self, stages: &StageBuilder, has_needed_restart: bool) -> Next {
         match self.failed_tries {
             _ if self.is_jammed && self.has_queued && has_needed_restart => Next::Restart,
             // Refusals cost it nothing, and the moment at which they end is the measure of its window.

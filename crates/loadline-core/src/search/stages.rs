@@ -62,7 +62,7 @@ impl Purpose {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Stages {
+pub(super) struct StageBuilder {
     pub settings: Settings,
     /// The mean time for an operation at low load, without its pauses.
     latency: Duration,
@@ -76,7 +76,7 @@ pub(super) struct Stages {
     usual_budget: Duration,
 }
 
-impl Stages {
+impl StageBuilder {
     pub fn new(settings: Settings) -> Self {
         let mut stages = Self {
             settings,

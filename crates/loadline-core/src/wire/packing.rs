@@ -7,8 +7,9 @@ use std::{collections::BTreeMap, mem, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Complaint, Garbled};
+use super::{Garbled, RemoteFailure};
 use crate::{
+    failure::Class,
     histogram::Histogram,
     merge::Handover,
     replies::Replies,
@@ -28,7 +29,7 @@ pub struct PackedTick {
     in_flight: u64,
     standing: u64,
     answered: u64,
-    failure: Option<Complaint>,
+    failure: Option<RemoteFailure>,
     reached: u64,
     is_last: bool,
 }
@@ -38,7 +39,7 @@ pub struct PackedTick {
 struct Packed {
     name: String,
     requests: Requests,
-    errors: BTreeMap<String, u64>,
+    errors: BTreeMap<Class, u64>,
     misses: BTreeMap<Miss, u64>,
     counters: BTreeMap<Counter, u64>,
     latency: Histogram,
@@ -55,7 +56,7 @@ pub struct Packer {
 }
 
 impl Packer {
-    pub fn pack(&mut self, handover: Handover<Complaint>) -> PackedTick {
+    pub fn pack(&mut self, handover: Handover<RemoteFailure>) -> PackedTick {
         let Handover { number, tick, failure, reached, is_last } = handover;
         let Tick { elapsed, mut operations, in_flight, standing, answered } = tick;
         let second = Some(number / TICKS_A_SECOND);
@@ -89,7 +90,7 @@ fn take_details(operation: &mut OperationTally) -> OperationTally {
 }
 
 impl PackedTick {
-    pub fn unpack(self) -> Result<Handover<Complaint>, Garbled> {
+    pub fn unpack(self) -> Result<Handover<RemoteFailure>, Garbled> {
         let Self { number, elapsed, operations, in_flight, standing, answered, failure, reached, is_last } = self;
         bounded([number, elapsed.as_secs().saturating_mul(1_000_000), in_flight, standing, answered])?;
         let operation = |(own, steps): (Packed, Vec<Packed>)| {
@@ -137,10 +138,10 @@ fn bounded(counts: impl IntoIterator<Item = u64>) -> Result<u64, Garbled> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{News, decode, encode};
+    use crate::wire::{GeneratorMessage, decode, encode};
 
     /// A tenth of a second at `rate`, with latencies spread from 1 ms to a few hundred.
-    fn tick(number: u64, rate: u64, random: &mut fastrand::Rng) -> Handover<Complaint> {
+    fn tick(number: u64, rate: u64, random: &mut fastrand::Rng) -> Handover<RemoteFailure> {
         let mut operations = vec![OperationTally::named("search"), OperationTally::named("checkout")];
         operations[1].steps = vec![OperationTally::named("login"), OperationTally::named("order")];
         for slot in 0..rate / 10 {
@@ -148,7 +149,7 @@ mod tests {
             let OperationTally { tally, steps, .. } = &mut operations[usize::from(slot % 20 == 0)];
             for tally in steps.iter_mut().map(|step| &mut step.tally).chain([tally]) {
                 if slot % 97 == 0 {
-                    tally.fail("http_503")
+                    tally.fail(Class::of_status(503))
                 } else {
                     tally.succeed(latency)
                 }
@@ -169,9 +170,9 @@ mod tests {
         for number in (1..=95).filter(|number| ![20, 21].contains(number)) {
             let handover = tick(number, 25_000, &mut random);
             merge_operations(&mut sent, &handover.tick.operations);
-            let record = encode(&News::Tick(packer.pack(handover)));
+            let record = encode(&GeneratorMessage::Tick(packer.pack(handover)));
             bytes += record.len() + 4;
-            let Ok(News::Tick(packed)) = decode(&record) else { panic!("not a tick") };
+            let Ok(GeneratorMessage::Tick(packed)) = decode(&record) else { panic!("not a tick") };
             merge_operations(&mut received, &packed.unpack().unwrap().tick.operations);
             assert_eq!(sent[0].tally.latency, received[0].tally.latency);
             assert!(number % 10 != 0 || sent == received);

@@ -9,7 +9,8 @@ use std::{
 use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude},
-    judge::{Baseline, Watch},
+    failure::Class,
+    judge::{Baseline, StageJudge},
     record::{Profile, Report},
     resources::{Observation, Usage},
     rules::Rules,
@@ -141,7 +142,7 @@ impl Simulation {
     fn run(&mut self, stage: &Stage, rules: &Rules, baseline: Option<&Baseline>) -> Judged {
         let (start, rate) =
             (self.now + stage.pause.as_secs_f64(), stage.load.rate().expect("simulated stages are open"));
-        let mut watch = Watch::new(stage, rules, baseline);
+        let mut watch = StageJudge::new(stage, rules, baseline);
         let arrivals = stage.arrivals.unwrap_or(self.plan.arrivals);
         let mut slots = Schedule::new(rate, stage.duration, arrivals, self.random.u64(..), Shard::WHOLE).peekable();
         let mut leaving = None;
@@ -228,7 +229,7 @@ impl Simulation {
         let is_late = latency > TIMEOUT - 1e-6;
         let record = |tally: &mut Tally, latency, wire| {
             match (is_refused, is_late) {
-                (true, _) => return tally.fail("http_503"),
+                (true, _) => return tally.fail(Class::of_status(503)),
                 (_, true) => tally.time_out(Duration::from_secs_f64(latency)),
                 _ => tally.succeed(Duration::from_secs_f64(latency)),
             }

@@ -8,9 +8,8 @@ use std::{
 };
 
 use loadline_core::schedule::Shard;
+use loadline_net::{Failure, Trace};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-use crate::{Failure, Trace};
 
 /// With a smaller share, one thread's requests would wait while the target had room.
 const LEAST_SHARE: u64 = 3;

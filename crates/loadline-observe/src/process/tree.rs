@@ -12,7 +12,7 @@ use std::{
 use procfs_core::process::Stat;
 use rustix::param::{clock_ticks_per_second, page_size};
 
-use super::{Census, allowed_cpus, cpu_clock, stat};
+use super::{ProcessTable, allowed_cpus, cpu_clock, stat};
 
 #[derive(Debug)]
 pub(super) struct Member {
@@ -118,7 +118,7 @@ impl Tree {
     }
 
     /// Brings the tree up to date, and says whether its root still runs. An orphan stays a member.
-    pub fn refresh(&mut self, census: &Census, is_foreign: impl Fn(u32) -> bool) -> bool {
+    pub fn refresh(&mut self, table: &ProcessTable, is_foreign: impl Fn(u32) -> bool) -> bool {
         self.update_members();
         if !self.members.first().is_some_and(|first| first.pid == self.root && !first.exited) {
             self.members.clear();
@@ -128,7 +128,7 @@ impl Tree {
         let mut next = 0;
         while let Some(parent) = self.members.get(next) {
             next += 1;
-            let children = if parent.foreign { &[] } else { census.new_children(parent.pid) };
+            let children = if parent.foreign { &[] } else { table.new_children(parent.pid) };
             for child in children.iter().filter(|pid| known.insert(**pid)) {
                 let Some(member) = Member::new(*child, is_foreign(*child)) else { continue };
                 if !member.foreign {

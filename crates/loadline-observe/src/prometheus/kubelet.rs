@@ -11,7 +11,6 @@ use loadline_core::{
     resources::Role,
     tracker::{ComponentReading, Reading, Readings},
 };
-use loadline_plan::observing::Pods;
 
 use super::{
     container::{containers, is_whole},
@@ -20,6 +19,7 @@ use super::{
 use crate::{
     Cluster, Kubectl, KubectlError, ObserveError, Pod,
     polled::{About, Poller},
+    spec::Pods,
 };
 
 const PERIOD: Duration = Duration::from_secs(3);

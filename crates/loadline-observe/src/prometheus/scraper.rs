@@ -10,8 +10,8 @@ use std::{
 
 use http::{HeaderValue, Method, header};
 use jiff::Timestamp;
-use loadline_load::{Client, Failure, Network, NetworkError, Reach, Trace};
-use loadline_plan::{Address, Connections, Request, basic_auth};
+use loadline_core::failure;
+use loadline_net::{Address, Client, Connections, Failure, Network, NetworkError, Reach, Request, Trace, basic_auth};
 use tokio::{sync::Mutex, time::timeout};
 use url::Url;
 
@@ -35,10 +35,10 @@ pub(crate) enum ScrapeError {
 
 impl From<Failure> for ScrapeError {
     fn from(failure: Failure) -> Self {
-        match failure.name() {
-            name if name == "response_too_large" => Self::TooLarge,
+        match failure.class() {
+            class if class == failure::RESPONSE_TOO_LARGE => Self::TooLarge,
             _ if matches!(failure, Failure::Missed(_)) => Self::Failed(failure.to_string()),
-            name => Self::Failed(name.into_owned()),
+            class => Self::Failed(class.to_string()),
         }
     }
 }

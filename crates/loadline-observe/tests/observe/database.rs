@@ -1,7 +1,6 @@
-use loadline_core::delivery::Moment;
-use loadline_load::Reach;
-use loadline_observe::{Database, DatabaseError};
-use loadline_plan::sender::Queries;
+use loadline_core::moment::Moment;
+use loadline_net::Reach;
+use loadline_observe::{Database, DatabaseError, Queries};
 use sqlx::{AssertSqlSafe, PgPool};
 
 fn url() -> String {

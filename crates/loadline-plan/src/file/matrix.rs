@@ -1,12 +1,11 @@
 //! The `matrix` section: what `loadline matrix` measures unless its flags say otherwise.
 
+use loadline_config::{
+    template::Scope,
+    yaml::{Text, YamlError},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::{
-    template::Scope,
-    yaml::{Fault, Text},
-};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct MatrixDefaults {
@@ -32,7 +31,7 @@ pub struct MatrixSpec {
 }
 
 impl MatrixSpec {
-    pub fn compile(&self, scope: &Scope) -> Result<MatrixDefaults, Fault> {
+    pub fn compile(&self, scope: &Scope) -> Result<MatrixDefaults, YamlError> {
         Ok(MatrixDefaults {
             service: scope.setting(&self.service, str::parse)?,
             scenarios: (!self.scenarios.is_empty()).then(|| self.scenarios.join(",")),

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use loadline_config::{
+    template::Scope,
+    yaml::{At, Text, YamlError, unknown},
+};
 use loadline_core::record::SCHEMA_VERSION;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{
-    searchbase,
-    template::Scope,
-    yaml::{At, Fault, Text, unknown},
-};
+use crate::searchbase;
 
 const SCHEMAS: [&str; 2] = [SCHEMA_VERSION, searchbase::REPORT_SCHEMA];
 
@@ -41,9 +41,9 @@ pub struct ReportSpec {
 }
 
 impl ReportSpec {
-    pub fn compile(&self, scope: &Scope) -> Result<Reporting, Fault> {
+    pub fn compile(&self, scope: &Scope) -> Result<Reporting, YamlError> {
         if let Some(schema) = self.schema.as_ref().filter(|schema| !SCHEMAS.contains(&schema.value.as_str())) {
-            return Err(schema.fault(unknown("schema", &schema.value, SCHEMAS)));
+            return Err(schema.error(unknown("schema", &schema.value, SCHEMAS)));
         }
         self.params.iter().try_for_each(|name| scope.check_name(name.text()))?;
         let text = |text: &Option<Text>| scope.setting(text, str::parse::<String>);
@@ -57,7 +57,7 @@ impl ReportSpec {
     }
 
     /// The recorded parameters that have a value in an operation's `scope`.
-    pub fn params(&self, scope: &Scope) -> Result<BTreeMap<String, String>, Fault> {
+    pub fn params(&self, scope: &Scope) -> Result<BTreeMap<String, String>, YamlError> {
         let mut params = BTreeMap::new();
         for name in &self.params {
             let value = scope.constant(name.span.holding(&format!("{{{{ params.{} | default('') }}}}", name.value)))?;

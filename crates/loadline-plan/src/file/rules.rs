@@ -1,5 +1,6 @@
 //! Objectives and stability rules, as a plan file writes them.
 
+use loadline_config::yaml::{At, Map, Node, Short, Text, YamlError};
 use loadline_core::{
     objective::Slo,
     rules::{MetricRule, RelativeLatency, Rules},
@@ -7,8 +8,6 @@ use loadline_core::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::yaml::{At, Fault, Map, Node, Short, Text};
 
 /// Limits by name: a percentile such as `p95`, `p99.9` or `max` with a duration, and `errors` with a percentage.
 /// A percentile is of latency, unless a metric stands before it, as in `first_event.p95`.
@@ -18,10 +17,10 @@ pub struct SloSpec(Map<Text>);
 
 impl SloSpec {
     /// Sets its limits in `slo`, leaving the others there as they are.
-    pub fn apply(&self, slo: &mut Slo) -> Result<(), Fault> {
+    pub fn apply(&self, slo: &mut Slo) -> Result<(), YamlError> {
         self.0.iter().try_for_each(|(key, limit)| {
             let is_known = Slo::is_key(&key.value);
-            slo.set(&key.value, limit.value.as_ref()).map_err(|e| if is_known { limit.fault(e) } else { key.fault(e) })
+            slo.set(&key.value, limit.value.as_ref()).map_err(|e| if is_known { limit.error(e) } else { key.error(e) })
         })
     }
 }
@@ -74,13 +73,13 @@ impl RulesSpec {
         self.metrics.iter().map(|(name, _)| name)
     }
 
-    pub fn apply(&self, rules: &mut Rules) -> Result<(), Fault> {
+    pub fn apply(&self, rules: &mut Rules) -> Result<(), YamlError> {
         if let Some(spec) = &self.relative_latency {
             rules.relative_latency = match &spec.value {
                 Short::Full(relative) => Some(relative.compile()?),
                 Short::Value(Node::Bool(false)) => None,
                 Short::Value(Node::Text(word)) if word == "off" => None,
-                Short::Value(_) => return Err(spec.fault("write `off`, or a map such as {factor: 2, margin: 25ms}")),
+                Short::Value(_) => return Err(spec.error("write `off`, or a map such as {factor: 2, margin: 25ms}")),
             };
         }
         rules.each_operation = self.each_operation.unwrap_or(rules.each_operation);
@@ -99,7 +98,7 @@ impl RulesSpec {
         }
         for (name, &BoundsSpec { min, max }) in self.metrics.iter() {
             if min.or(max).is_none() || min.zip(max).is_some_and(|(min, max)| min > max) {
-                return Err(name.fault("give a `min`, a `max`, or both in that order of size"));
+                return Err(name.error("give a `min`, a `max`, or both in that order of size"));
             }
             rules.metrics.retain(|rule| rule.name != name.value);
             rules.metrics.push(MetricRule { name: name.value.clone(), min, max });
@@ -109,11 +108,11 @@ impl RulesSpec {
 }
 
 impl RelativeSpec {
-    fn compile(&self) -> Result<RelativeLatency, Fault> {
+    fn compile(&self) -> Result<RelativeLatency, YamlError> {
         let mut relative = RelativeLatency::DEFAULT;
         if let Some(factor) = self.factor {
             if !(1.0..=1000.0).contains(&factor.value) {
-                return Err(factor.fault("the factor is a number from 1 to 1000"));
+                return Err(factor.error("the factor is a number from 1 to 1000"));
             }
             relative.factor = factor.value;
         }

@@ -2,7 +2,12 @@
 
 use std::{cell::Cell, collections::BTreeSet};
 
+use loadline_config::{
+    template::Scope,
+    yaml::{At, Map, Node, Short, YamlError, unknown},
+};
 use loadline_core::{objective::Slo, record::Profile, rules::Rules};
+use loadline_load::{Mix, Operation, Workload};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -13,11 +18,7 @@ use super::{
     rules::{RulesSpec, SloSpec},
     settings::{LoadSpec, ProfilesSpec},
 };
-use crate::{
-    Mix, Operation, Pacing, Scenario, Variant,
-    template::Scope,
-    yaml::{At, Fault, Map, Node, Short, unknown},
-};
+use crate::{Pacing, Scenario, Variant};
 
 const VARIANT_LIMIT: usize = 256;
 /// Over all scenarios and variants, which multiply.
@@ -79,22 +80,23 @@ pub struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn scenario(&mut self, name: At<&str>, spec: &'a ScenarioSpec) -> Result<Scenario, Fault> {
+    pub fn scenario(&mut self, name: At<&str>, spec: &'a ScenarioSpec) -> Result<Scenario, YamlError> {
         let entries = self.entries(spec)?;
         self.used.extend(entries.iter().map(|entry| entry.operation.value.as_str()));
         let choices = spec.choices()?;
         let whole_mix = choices[0].iter().copied().filter(|(key, _)| *key != "operation").collect();
-        let Variant { operations, mix, .. } = self.variant(name, spec, &entries, &whole_mix)?;
+        let Variant { workload, .. } = self.variant(name, spec, &entries, &whole_mix)?;
         let idle = spec.idle.filter(|idle| idle.value);
-        for (idle, operation) in idle.iter().flat_map(|idle| operations.iter().map(move |operation| (idle, operation)))
+        for (idle, operation) in
+            idle.iter().flat_map(|idle| workload.operations.iter().map(move |operation| (idle, operation)))
         {
-            operation.check_can_idle().map_err(|why| idle.fault(format!("`{}`: {why}", operation.name)))?;
+            operation.check_can_idle().map_err(|why| idle.error(format!("`{}`: {why}", operation.name)))?;
         }
         let swept = choices.iter().filter(|choice| !choice.is_empty());
         let variants: Vec<_> =
             swept.map(|choice| self.variant(name, spec, &entries, choice)).collect::<Result<_, _>>()?;
         if let Some(sizing) = spec.sizing.filter(|sizing| sizing.value && !variants.is_empty()) {
-            return Err(sizing.fault("a sweep compares its stages and sizes nothing; remove this key"));
+            return Err(sizing.error("a sweep compares its stages and sizes nothing; remove this key"));
         }
         let mut scope = self.scope.clone();
         scope.add_params(&spec.params)?;
@@ -113,23 +115,21 @@ impl<'a> Compiler<'a> {
         });
         let services: Vec<_> = self.file.stack.iter().flat_map(|stack| stack.service_names()).collect();
         if let Some(fault) = spec.faults.first().filter(|_| !variants.is_empty()) {
-            return Err(fault.fault("a sweep cannot have faults; give them a scenario of their own"));
+            return Err(fault.error("a sweep cannot have faults; give them a scenario of their own"));
         }
         Ok(Scenario {
             faults: spec.faults.iter().map(|it| fault::compile(it, &services, &scope)).collect::<Result<_, _>>()?,
             name: name.value.into(),
-            operations,
-            mix,
+            workload,
             rules: self.rules(spec, &entries)?,
             sizing: variants.is_empty() && spec.faults.is_empty() && spec.sizing.is_none_or(|sizing| sizing.value),
-            idle: idle.is_some(),
             variants,
             pacing: pacing(&[&self.file.load, &spec.load])?,
             profiles: profiles.collect::<Result<_, _>>()?,
         })
     }
 
-    fn entries(&self, spec: &'a ScenarioSpec) -> Result<Vec<Entry<'a>>, Fault> {
+    fn entries(&self, spec: &'a ScenarioSpec) -> Result<Vec<Entry<'a>>, YamlError> {
         let plain = |name, weight| Entry { name, operation: name, weight, params: None };
         let Some(mix) = &spec.mix else {
             return Ok(self.file.operations.value.iter().map(|(name, _)| plain(name, 1)).collect());
@@ -143,13 +143,13 @@ impl<'a> Compiler<'a> {
                 }
                 Short::Value(weight) => {
                     let weight = self.scope.source().parsed(spec.span.holding(weight));
-                    plain(name, weight.map_err(|_| spec.fault("a weight is a whole number, such as 95"))?)
+                    plain(name, weight.map_err(|_| spec.error("a weight is a whole number, such as 95"))?)
                 }
             };
             let (operations, wanted) = (&self.file.operations.value, entry.operation);
             match operations.get(&wanted.value) {
                 Some(_) => Ok(entry),
-                None => Err(wanted.fault(unknown("operation", &wanted.value, operations.keys()))),
+                None => Err(wanted.error(unknown("operation", &wanted.value, operations.keys()))),
             }
         };
         let mut entries: Vec<_> = mix.value.iter().map(entry).collect::<Result<_, _>>()?;
@@ -163,53 +163,54 @@ impl<'a> Compiler<'a> {
         spec: &ScenarioSpec,
         entries: &[Entry],
         choice: &Choice,
-    ) -> Result<Variant, Fault> {
+    ) -> Result<Variant, YamlError> {
         let mut entries: Vec<_> = entries.iter().collect();
         let mut labels = Vec::new();
         for &(key, node) in choice {
             let value = self.scope.source().scalar(node.as_ref())?.value;
             if key == "operation" {
                 let unknown = unknown("entry of the mix", &value, entries.iter().map(|entry| &entry.name.value));
-                entries = vec![entries.iter().find(|entry| entry.name.value == value).ok_or(node.fault(unknown))?];
+                entries = vec![entries.iter().find(|entry| entry.name.value == value).ok_or(node.error(unknown))?];
             }
             labels.push(format!("{key}={value}"));
         }
         let mix = Mix::new(entries.iter().map(|entry| entry.weight).collect()).ok_or_else(|| {
             let span = spec.mix.as_ref().map_or(name.span, |mix| mix.span);
-            span.fault(format!("the weights of a mix must add up to between 1 and {}", Mix::MAX_TOTAL))
+            span.error(format!("the weights of a mix must add up to between 1 and {}", Mix::MAX_TOTAL))
         })?;
         let name = match &spec.stage_name {
-            Some(name) if spec.sweep.is_empty() => return Err(name.fault("this names the stages of a `sweep`")),
+            Some(name) if spec.sweep.is_empty() => return Err(name.error("this names the stages of a `sweep`")),
             Some(name) => self.scope_of(entries[0], &spec.params, choice)?.constant(name.text())?,
             None => labels.join(","),
         };
         let operations = entries.iter().map(|entry| self.operation(entry, &spec.params, choice));
-        Ok(Variant { name, operations: operations.collect::<Result<_, _>>()?, mix })
+        let idle = spec.idle.is_some_and(|idle| idle.value);
+        Ok(Variant { name, workload: Workload { operations: operations.collect::<Result<_, _>>()?, mix, idle } })
     }
 
-    fn spec_of(&self, entry: &Entry) -> Result<&'a OperationSpec, Fault> {
-        self.file.operations.value.get(&entry.operation.value).ok_or(entry.name.fault("unknown operation"))
+    fn spec_of(&self, entry: &Entry) -> Result<&'a OperationSpec, YamlError> {
+        self.file.operations.value.get(&entry.operation.value).ok_or(entry.name.error("unknown operation"))
     }
 
-    fn scope_of(&self, entry: &Entry, params: &Map<At<Node>>, choice: &Choice) -> Result<Scope<'a>, Fault> {
+    fn scope_of(&self, entry: &Entry, params: &Map<At<Node>>, choice: &Choice) -> Result<Scope<'a>, YamlError> {
         let (mut scope, own) = (self.scope.clone(), &self.spec_of(entry)?.params);
         [own, params].into_iter().chain(entry.params).try_for_each(|params| scope.add_params(params))?;
         choice.iter().try_for_each(|(name, value)| scope.add_param(name, value))?;
         Ok(scope)
     }
 
-    fn operation(&self, entry: &Entry, params: &Map<At<Node>>, choice: &Choice) -> Result<Operation, Fault> {
+    fn operation(&self, entry: &Entry, params: &Map<At<Node>>, choice: &Choice) -> Result<Operation, YamlError> {
         let spec = self.spec_of(entry)?;
         self.steps.update(|steps| steps + spec.step_count());
         if self.steps.get() > STEP_LIMIT {
-            return Err(entry.name.fault(format!("scenarios and sweeps expand past the limit of {STEP_LIMIT} steps")));
+            return Err(entry.name.error(format!("scenarios and sweeps expand past the limit of {STEP_LIMIT} steps")));
         }
         let scope = self.scope_of(entry, params, choice)?;
         Ok(Operation { params: self.file.report.params(&scope)?, ..spec.compile(entry.name.text(), scope)? })
     }
 
     /// An operation that no scenario runs is still checked.
-    pub fn check_unused(&self) -> Result<(), Fault> {
+    pub fn check_unused(&self) -> Result<(), YamlError> {
         let mut unused = self.file.operations.value.iter().filter(|(name, _)| !self.used.contains(name.value.as_str()));
         unused.try_for_each(|(name, _)| {
             let entry = Entry { name, operation: name, weight: 1, params: None };
@@ -217,7 +218,7 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn rules(&self, spec: &ScenarioSpec, entries: &[Entry]) -> Result<Rules, Fault> {
+    fn rules(&self, spec: &ScenarioSpec, entries: &[Entry]) -> Result<Rules, YamlError> {
         let slo_of = |specs: &[&Option<SloSpec>]| {
             let mut slo = Slo::default();
             specs.iter().copied().flatten().try_for_each(|spec| spec.apply(&mut slo)).map(|()| slo)
@@ -238,7 +239,7 @@ impl<'a> Compiler<'a> {
         let observed = || self.file.observe.metric_names();
         for name in self.file.rules.metric_names().chain(spec.rules.metric_names()) {
             if !observed().any(|known| known == name.value) {
-                return Err(name.fault(unknown("metric of `observe.metrics`", &name.value, observed())));
+                return Err(name.error(unknown("metric of `observe.metrics`", &name.value, observed())));
             }
         }
         self.file.rules.apply(&mut rules)?;
@@ -249,11 +250,11 @@ impl<'a> Compiler<'a> {
 
 impl ScenarioSpec {
     /// Every combination, with the last key changing fastest. Without a sweep there is one, which sets nothing.
-    fn choices(&self) -> Result<Vec<Choice<'_>>, Fault> {
+    fn choices(&self) -> Result<Vec<Choice<'_>>, YamlError> {
         let mut choices = vec![Choice::new()];
         for (key, values) in self.sweep.iter() {
             if !(1..=VARIANT_LIMIT).contains(&(choices.len() * values.len())) {
-                return Err(key.fault(format!("a sweep has between 1 and {VARIANT_LIMIT} combinations")));
+                return Err(key.error(format!("a sweep has between 1 and {VARIANT_LIMIT} combinations")));
             }
             let pairs = || values.iter().map(|value| (key.value.as_str(), value));
             choices = choices.iter().flat_map(|choice| pairs().map(|pair| [choice, &[pair][..]].concat())).collect();

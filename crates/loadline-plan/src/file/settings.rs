@@ -2,18 +2,20 @@
 
 use std::{fmt::Display, num::NonZero};
 
+use loadline_config::{
+    input,
+    template::Scope,
+    yaml::{At, Text, YamlError},
+};
 use loadline_core::{
     schedule::Arrivals,
     units::{parse_duration, parse_positive_duration},
 };
+use loadline_net::{Connections, HttpVersion};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{
-    Connections, HttpVersion, Pacing, input,
-    template::Scope,
-    yaml::{At, Fault, Text},
-};
+use crate::{Pace, Pacing};
 
 /// Rates and times. A flag of the same name overrides each.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -74,14 +76,14 @@ pub fn set<T, E: Display>(
     text: &Option<Text>,
     scope: &Scope,
     parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<(), Fault> {
+) -> Result<(), YamlError> {
     *into = scope.setting(text, parse)?.or(into.take());
     Ok(())
 }
 
 impl LoadSpec {
-    pub fn apply(&self, pacing: &mut Pacing, scope: &Scope) -> Result<(), Fault> {
-        set(&mut pacing.rate, &self.rate, scope, str::parse)?;
+    pub fn apply(&self, pacing: &mut Pacing, scope: &Scope) -> Result<(), YamlError> {
+        set(&mut pacing.rate, &self.rate, scope, |text| text.parse().map(Pace::Rate))?;
         set(&mut pacing.start_rate, &self.start_rate, scope, str::parse)?;
         set(&mut pacing.max_rate, &self.max_rate, scope, str::parse)?;
         set(&mut pacing.spike_rate, &self.spike_rate, scope, str::parse)?;
@@ -90,11 +92,7 @@ impl LoadSpec {
         set(&mut pacing.budget, &self.budget, scope, parse_positive_duration)?;
         set(&mut pacing.cooldown, &self.cooldown, scope, parse_duration)?;
         set(&mut pacing.interval, &self.interval, scope, parse_positive_duration)?;
-        let mut stage = None;
-        set(&mut stage, &self.stage_duration, scope, |text| {
-            (text != "auto").then(|| parse_positive_duration(text)).transpose()
-        })?;
-        pacing.stage_duration = stage.unwrap_or(pacing.stage_duration);
+        set(&mut pacing.stage_duration, &self.stage_duration, scope, str::parse)?;
         pacing.arrivals = match self.arrivals {
             Some(ArrivalsSpec::Even) => Some(Arrivals::Even),
             Some(ArrivalsSpec::Poisson) => Some(Arrivals::Poisson),
@@ -102,7 +100,7 @@ impl LoadSpec {
         };
         match (pacing.start_rate.zip(pacing.max_rate), self.max_rate.as_ref().or(self.start_rate.as_ref())) {
             (Some((start, max)), Some(text)) if start > max => {
-                Err(text.fault(format!("`start_rate` ({start}) is above `max_rate` ({max})")))
+                Err(text.error(format!("`start_rate` ({start}) is above `max_rate` ({max})")))
             }
             _ => Ok(()),
         }
@@ -142,7 +140,7 @@ enum Protocol {
 }
 
 impl ConnectionsSpec {
-    pub fn compile(&self, scope: &Scope) -> Result<Connections, Fault> {
+    pub fn compile(&self, scope: &Scope) -> Result<Connections, YamlError> {
         let version = match self.protocol {
             None | Some(Protocol::Http1) => HttpVersion::Http1,
             Some(Protocol::Http2) => HttpVersion::Negotiate,
@@ -155,7 +153,7 @@ impl ConnectionsSpec {
             connections.resolve.push(entry.span.holding(scope.constant(entry.text())?).parse()?);
         }
         if let (Some(key), None) = (&self.key, &self.cert) {
-            return Err(key.fault("a `key` needs its `cert`"));
+            return Err(key.error("a `key` needs its `cert`"));
         }
         let tls = &mut connections.tls;
         tls.insecure = self.insecure;
@@ -163,7 +161,7 @@ impl ConnectionsSpec {
         {
             if let Some(path) = path {
                 let file = scope.source().beside(&scope.constant(path.text())?);
-                *pem = Some(input::read_pem(&file).map_err(|why| path.fault(why))?);
+                *pem = Some(input::read_pem(&file).map_err(|why| path.error(why))?);
             }
         }
         Ok(connections)

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use loadline_config::{
+    template::Scope,
+    yaml::{At, Map, Text, YamlError, unknown},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::{
-    template::Scope,
-    yaml::{At, Fault, Map, Text, unknown},
-};
 
 /// One switch can use another, so without a limit their size could multiply.
 const LENGTH_LIMIT: usize = 4096;
@@ -29,14 +28,14 @@ pub struct SwitchSpec {
 }
 
 impl SwitchSpec {
-    fn choose(&self, earlier: &BTreeMap<String, String>, scope: &Scope) -> Result<String, Fault> {
+    fn choose(&self, earlier: &BTreeMap<String, String>, scope: &Scope) -> Result<String, YamlError> {
         let value = match self.by.value.split_once('.') {
             Some(("env", name)) => scope.environment(name),
             Some(("switches", name)) => match earlier.get(name) {
-                None => return Err(self.by.fault(unknown("earlier switch", name, earlier.keys()))),
+                None => return Err(self.by.error(unknown("earlier switch", name, earlier.keys()))),
                 known => known.cloned(),
             },
-            _ => return Err(self.by.fault("write `env.NAME` or `switches.NAME`, without braces")),
+            _ => return Err(self.by.error("write `env.NAME` or `switches.NAME`, without braces")),
         };
         let (unset, value) = (self.unset.as_ref().filter(|_| value.is_none()), value.unwrap_or_default());
         match unset.or(self.cases.get(&value)).or(self.otherwise.as_ref()) {
@@ -44,19 +43,19 @@ impl SwitchSpec {
             None if self.cases.is_empty() => Ok(value),
             None => {
                 let known = self.cases.keys().filter(|case| !case.is_empty());
-                Err(self.by.fault(unknown(&format!("value of {}", self.by.value), &value, known)))
+                Err(self.by.error(unknown(&format!("value of {}", self.by.value), &value, known)))
             }
         }
     }
 }
 
 /// Lets templates use `switches.NAME`.
-pub fn add_switches(switches: &Map<SwitchSpec>, scope: &mut Scope) -> Result<(), Fault> {
+pub fn add_switches(switches: &Map<SwitchSpec>, scope: &mut Scope) -> Result<(), YamlError> {
     let mut chosen = BTreeMap::new();
     for (number, (name, spec)) in switches.iter().enumerate() {
         let text = spec.choose(&chosen, scope)?;
         if text.len() > LENGTH_LIMIT || number == 256 {
-            return Err(name.fault(format!("a plan has at most 256 switches, of {LENGTH_LIMIT} bytes each")));
+            return Err(name.error(format!("a plan has at most 256 switches, of {LENGTH_LIMIT} bytes each")));
         }
         chosen.insert(name.value.clone(), text);
         scope.add_group("switches", chosen.clone());

@@ -1,14 +1,14 @@
 //! The operations that an audit may ask of one instance, and the values that it gives each.
 
+use loadline_config::{
+    template::{RenderError, Scope, Value, Values, Variable},
+    yaml::{At, YamlError},
+};
+use loadline_load::Operation;
 use url::Url;
 
 use super::SenderSpec;
-use crate::{
-    Operation,
-    file::operation::OperationSpec,
-    template::{RenderError, Scope, Value, Values, Variable},
-    yaml::{At, Fault},
-};
+use crate::file::operation::OperationSpec;
 
 /// Given to every operation on a job, with whatever `setup` captured.
 const JOB: [&str; 6] = ["run_id", "scenario", "job_name", "callback_url", "secret", "reply_timeout_seconds"];
@@ -38,7 +38,7 @@ pub struct SenderOperation {
 }
 
 impl Api {
-    pub(super) fn compile(spec: &SenderSpec, scope: &Scope) -> Result<Self, Fault> {
+    pub(super) fn compile(spec: &SenderSpec, scope: &Scope) -> Result<Self, YamlError> {
         let compile = |name: &str, spec: Option<&At<OperationSpec>>, given: &[&str]| {
             spec.map(|spec| SenderOperation::compile(name, spec, given, scope)).transpose()
         };
@@ -73,7 +73,7 @@ impl Api {
 }
 
 impl SenderOperation {
-    fn compile(name: &str, spec: &At<OperationSpec>, given: &[&str], scope: &Scope) -> Result<Self, Fault> {
+    fn compile(name: &str, spec: &At<OperationSpec>, given: &[&str], scope: &Scope) -> Result<Self, YamlError> {
         let compile = |names: &[&str]| {
             let mut scope = scope.clone();
             scope.add_params(&spec.value.params)?;

@@ -1,16 +1,16 @@
 //! Where a callback holds its events, its ids and its signature.
 
 use http::HeaderName;
+use loadline_config::{
+    JsonPath,
+    template::Scope,
+    yaml::{At, Short, Text, YamlError},
+};
+use loadline_net::parse_header_name;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::scheme::{Scheme, SchemeSpec};
-use crate::{
-    JsonPath,
-    request::parse_header_name,
-    template::Scope,
-    yaml::{At, Fault, Short, Text},
-};
 
 /// What the sender's requests to the receiver look like.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -57,15 +57,15 @@ pub struct IdPlace {
     pub json: Option<JsonPath>,
 }
 
-pub(super) fn path(text: &Option<At<String>>) -> Result<Option<JsonPath>, Fault> {
+pub(super) fn path(text: &Option<At<String>>) -> Result<Option<JsonPath>, YamlError> {
     text.as_ref().map(At::parse).transpose()
 }
 
 impl CallbackSpec {
-    pub(super) fn compile(&self, scope: &Scope) -> Result<CallbackShape, Fault> {
+    pub(super) fn compile(&self, scope: &Scope) -> Result<CallbackShape, YamlError> {
         let execution_id = place(&self.execution_id, scope)?;
         if self.events.is_some() && execution_id.header.is_some() {
-            return Err(self.execution_id.fault("one header cannot name each of several `events`; give only `json`"));
+            return Err(self.execution_id.error("one header cannot name each of several `events`; give only `json`"));
         }
         Ok(CallbackShape {
             events: path(&self.events)?,
@@ -76,15 +76,15 @@ impl CallbackSpec {
         })
     }
 
-    pub(super) fn secrets(&self, scope: &Scope) -> Result<Vec<String>, Fault> {
+    pub(super) fn secrets(&self, scope: &Scope) -> Result<Vec<String>, YamlError> {
         self.secrets.iter().map(|secret| scope.constant(secret.text())).collect()
     }
 }
 
-fn place(spec: &At<Short<IdSpec>>, scope: &Scope) -> Result<IdPlace, Fault> {
+fn place(spec: &At<Short<IdSpec>>, scope: &Scope) -> Result<IdPlace, YamlError> {
     match &spec.value {
         Short::Value(json) => Ok(IdPlace { header: None, json: Some(scope.source().parsed(spec.span.holding(json))?) }),
-        Short::Full(IdSpec { header: None, json: None }) => Err(spec.fault("give a `header`, a `json` path or both")),
+        Short::Full(IdSpec { header: None, json: None }) => Err(spec.error("give a `header`, a `json` path or both")),
         Short::Full(IdSpec { header, json }) => Ok(IdPlace {
             header: header.as_ref().map(|name| name.parse_with(parse_header_name)).transpose()?,
             json: path(json)?,

@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use loadline_config::{
+    PlanError,
+    template::Scope,
+    yaml::{self, At, Source, Text, YamlError, unknown},
+};
+use loadline_stack::{Backend, DATA_DIRECTORY, Deployment, ServicePlan, StackPlan, StackSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Inputs, SenderFile};
-use crate::{
-    PlanError,
-    stack::{Backend, DATA_DIRECTORY, Deployment, ServicePlan, StackPlan, StackSpec},
-    template::Scope,
-    yaml::{self, At, Fault, Source, Text, unknown},
-};
 
 /// How an audit uses the file's `stack`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -117,16 +117,16 @@ impl SenderFile {
 }
 
 impl ManagedSpec {
-    fn compile(&self, stack: &StackSpec, backend: Backend, mut scope: Scope) -> Result<Managed, Fault> {
+    fn compile(&self, stack: &StackSpec, backend: Backend, mut scope: Scope) -> Result<Managed, YamlError> {
         let plan = stack.compile("sender", Deployment { backend: Some(backend), standalone: false }, &mut scope)?;
         let find = |name: &At<String>| plan.services.iter().find(|service| service.name == name.value);
         let instance = |name: &At<String>| {
-            let missing = || name.fault(unknown("service", &name.value, plan.services.iter().map(|it| &it.name)));
+            let missing = || name.error(unknown("service", &name.value, plan.services.iter().map(|it| &it.name)));
             Ok((name.value.clone(), find(name).and_then(ServicePlan::url).ok_or_else(missing)?))
         };
-        let instances = self.instances.value.iter().map(instance).collect::<Result<Vec<_>, Fault>>()?;
+        let instances = self.instances.value.iter().map(instance).collect::<Result<Vec<_>, YamlError>>()?;
         if instances.is_empty() {
-            return Err(self.instances.fault("name at least one service"));
+            return Err(self.instances.error("name at least one service"));
         }
         let database = self.database.as_ref().and_then(|database| Some((database, find(&database.service)?.address?)));
         let store = database.map(|(database, _)| Store::Service(database.service.value.clone()));
@@ -149,13 +149,13 @@ fn override_services(plan: &mut StackPlan, path: &Path) -> Result<(), PlanError>
     for (name, mut keys) in source.parse::<ComposeFile>()?.services.0 {
         let missing = unknown("service", &name.value, plan.services.iter().map(|service| &service.name));
         let service = plan.services.iter_mut().find(|service| service.name == name.value);
-        let service = service.ok_or_else(|| source.refuse(name.fault(missing)))?;
+        let service = service.ok_or_else(|| source.refuse(name.error(missing)))?;
         match keys.remove("environment").unwrap_or(Map::new().into()) {
             Value::Object(more) => {
                 let text = |value: Value| value.as_str().map_or(value.to_string(), str::to_owned);
                 service.env.extend(more.into_iter().map(|(key, value)| (key, text(value))));
             }
-            _ => return Err(source.refuse(name.fault("write its `environment` as a map of names to values"))),
+            _ => return Err(source.refuse(name.error("write its `environment` as a map of names to values"))),
         }
         service.compose.extend(keys);
         service.stand_in &= service.uses_own_image();

@@ -2,19 +2,17 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use loadline_core::{
-    delivery::{Backoff, Guarantee, Promises, RetryPolicy},
-    units::{Ratio, parse_duration, parse_positive_duration},
+use loadline_config::{
+    check::Statuses,
+    template::Scope,
+    yaml::{At, Node, Text, YamlError},
 };
+use loadline_core::units::{Ratio, parse_duration, parse_positive_duration};
+use loadline_history::{Backoff, Guarantee, Promises, RetryPolicy};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{
-    Statuses,
-    file::settings::set,
-    template::Scope,
-    yaml::{At, Fault, Node, Text},
-};
+use crate::file::settings::set;
 
 /// What the sender's deliveries are held to.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -84,7 +82,7 @@ pub struct Timings {
 
 impl PromisesSpec {
     /// Also says whether the backoff was shortened.
-    pub(super) fn compile(&self, scope: &Scope, timings: &Timings) -> Result<(Promises, bool), Fault> {
+    pub(super) fn compile(&self, scope: &Scope, timings: &Timings) -> Result<(Promises, bool), YamlError> {
         let fast = self.retry.as_ref().and_then(|retry| retry.value.fast_test.as_ref()).filter(|_| timings.fast_test);
         let fast = fast.filter(|fast| timings.stand_in || !fast.stand_in_only || timings.backoff.is_some());
         let (mut reply_timeout, mut lease, mut reconcile_interval) = (None, None, None);
@@ -112,18 +110,18 @@ impl PromisesSpec {
     }
 }
 
-fn policy(spec: &At<RetrySpec>, fast: Option<&FastSpec>, scope: &Scope) -> Result<RetryPolicy, Fault> {
+fn policy(spec: &At<RetrySpec>, fast: Option<&FastSpec>, scope: &Scope) -> Result<RetryPolicy, YamlError> {
     let RetrySpec { on, never, backoff, within, jitter, .. } = &spec.value;
     let duration = |text: &Text| text.span.holding(scope.constant(text.text())?).parse_with(parse_duration);
     let waits = |texts: &[Text]| texts.iter().map(duration).collect::<Result<_, _>>().map(Backoff::Waits);
     let stated = match (backoff, within) {
         (Some(backoff), None) => waits(backoff)?,
         (None, Some(within)) => Backoff::Within(duration(within)?),
-        _ => return Err(spec.fault("give either `backoff`, such as [30s, 2m], or `within`, such as 10s")),
+        _ => return Err(spec.error("give either `backoff`, such as [30s, 2m], or `within`, such as 10s")),
     };
-    let statuses = |node: &At<Node>| -> Result<Vec<RangeInclusive<u16>>, Fault> {
+    let statuses = |node: &At<Node>| -> Result<Vec<RangeInclusive<u16>>, YamlError> {
         let each = node.items().iter().map(|item| Ok(scope.source().parsed::<Statuses>(item.as_ref())?.0));
-        Ok(each.collect::<Result<Vec<_>, Fault>>()?.concat())
+        Ok(each.collect::<Result<Vec<_>, YamlError>>()?.concat())
     };
     Ok(RetryPolicy {
         on: on.as_ref().map_or_else(|| Ok([500..=599].into()), statuses)?,

@@ -7,15 +7,14 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use http::HeaderName;
+use loadline_config::{
+    template::Scope,
+    yaml::{At, Short, Source, Text, YamlError, unknown},
+};
 use loadline_core::units::parse_positive_duration;
+use loadline_net::parse_header_name;
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::{
-    request::parse_header_name,
-    template::Scope,
-    yaml::{At, Fault, Short, Source, Text, unknown},
-};
 
 const NAMED: [(&str, &str); 6] = [
     (
@@ -151,13 +150,13 @@ impl Scheme {
         Source::new(name, *text).parse::<SchemeSpec>().ok()?.compile().ok()
     }
 
-    pub(super) fn compile(spec: &At<Short<SchemeSpec>>, scope: &Scope) -> Result<Option<Self>, Fault> {
+    pub(super) fn compile(spec: &At<Short<SchemeSpec>>, scope: &Scope) -> Result<Option<Self>, YamlError> {
         match &spec.value {
             Short::Full(full) => full.compile().map(Some),
             Short::Value(name) => match &*scope.source().scalar(spec.span.holding(name))?.value {
                 "none" => Ok(None),
                 name => Self::named(name).map(Some).ok_or_else(|| {
-                    spec.fault(unknown("scheme", name, NAMED.iter().map(|(name, _)| *name).chain(["none"])))
+                    spec.error(unknown("scheme", name, NAMED.iter().map(|(name, _)| *name).chain(["none"])))
                 }),
             },
         }
@@ -177,13 +176,13 @@ impl Scheme {
 }
 
 impl SchemeSpec {
-    fn compile(&self) -> Result<Scheme, Fault> {
+    fn compile(&self) -> Result<Scheme, YamlError> {
         let header =
             |name: &Option<At<String>>| name.as_ref().map(|name| name.parse_with(parse_header_name)).transpose();
         let timestamp = header(&self.timestamp_header)?.map(TimePlace::Header);
         let timestamp = timestamp.or(self.timestamp_prefix.clone().map(TimePlace::Entry));
         if self.timestamp_prefix.is_some() && self.separator.is_none() {
-            return Err(self.header.fault("a header with a timestamp and a signature needs a `separator`"));
+            return Err(self.header.error("a header with a timestamp and a signature needs a `separator`"));
         }
         let written = self.content.as_ref().map_or(self.header.span.holding("{body}"), At::text);
         let mut content = Vec::new();
@@ -192,17 +191,17 @@ impl SchemeSpec {
                 _ if index % 2 == 0 => Part::Text(piece.to_owned()),
                 "body" => Part::Body,
                 "id" => {
-                    Part::Header(header(&self.id_header)?.ok_or_else(|| written.fault("`{id}` needs `id_header`"))?)
+                    Part::Header(header(&self.id_header)?.ok_or_else(|| written.error("`{id}` needs `id_header`"))?)
                 }
                 "timestamp" if timestamp.is_some() => Part::Timestamp,
                 "timestamp" => {
-                    return Err(written.fault("`{timestamp}` needs `timestamp_header` or `timestamp_prefix`"));
+                    return Err(written.error("`{timestamp}` needs `timestamp_header` or `timestamp_prefix`"));
                 }
-                _ => return Err(written.fault("write `{body}`, `{id}` or `{timestamp}`, in single braces")),
+                _ => return Err(written.error("write `{body}`, `{id}` or `{timestamp}`, in single braces")),
             });
         }
         if !content.iter().any(|part| matches!(part, Part::Body)) {
-            return Err(written.fault("a signature must cover `{body}`"));
+            return Err(written.error("a signature must cover `{body}`"));
         }
         let tolerance = self.tolerance.as_ref().map(|text| text.parse_with(parse_positive_duration)).transpose()?;
         Ok(Scheme {

@@ -2,15 +2,15 @@
 
 use std::num::NonZero;
 
+use loadline_config::{
+    JsonPath,
+    yaml::{At, Text, YamlError},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::callback::path;
-use crate::{
-    JsonPath,
-    file::operation::OperationSpec,
-    yaml::{At, Fault, Text},
-};
+use crate::file::operation::OperationSpec;
 
 /// Status look-ups: `one`, `list` or both.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -62,13 +62,13 @@ pub struct StatusShape {
 }
 
 impl StatusShape {
-    pub(super) fn compile(spec: &At<StatusSpec>) -> Result<Self, Fault> {
+    pub(super) fn compile(spec: &At<StatusSpec>) -> Result<Self, YamlError> {
         let StatusSpec { one, list, items, page_size, fields, delivered, failed } = &spec.value;
         if one.is_none() && list.is_none() {
-            return Err(spec.fault("give `one`, `list` or both"));
+            return Err(spec.error("give `one`, `list` or both"));
         }
         if let Some(list) = list.as_ref().filter(|_| items.is_none() || fields.id.is_none()) {
-            return Err(list.fault("a `list` needs `items` and `fields.id`"));
+            return Err(list.error("a `list` needs `items` and `fields.id`"));
         }
         let words = |texts: &[Text]| texts.iter().map(|text| text.text().value.to_owned()).collect();
         Ok(Self {

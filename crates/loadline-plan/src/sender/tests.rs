@@ -7,7 +7,13 @@ callback: {execution_id: $.id, signature: none}
 ";
 
 fn compile(file: Result<SenderFile, PlanError>, secrets: &[String], timings: &Timings) -> Result<Sender, String> {
-    let inputs = Inputs { base_urls: &[], api_key: Some("{{ key"), secrets, timings, environment: &|_| None };
+    let inputs = Inputs {
+        base_urls: &[],
+        api_key: Some("{{ key"),
+        secrets: secrets.iter().map(String::as_str).collect(),
+        timings,
+        environment: &|_| None,
+    };
     file.and_then(|file| file.compile(&inputs)).map_err(|error| error.to_string())
 }
 
@@ -30,8 +36,8 @@ fn a_sender_is_known_by_what_its_operations_use() {
 fn a_value_in_the_middle_of_a_path_keeps_both_slashes() {
     let sender = compile(SenderFile::load("cronlite"), &[], &Timings::default()).unwrap();
     let trigger = &sender.instances[0].trigger;
-    let mut values = trigger.begin(0, &[], &[("job_id", crate::template::Value::text("a/b"))]).unwrap();
-    let Some(crate::Action::Http(request)) = trigger.operation.steps.first().map(|step| &step.action) else {
+    let mut values = trigger.begin(0, &[], &[("job_id", loadline_config::template::Value::text("a/b"))]).unwrap();
+    let Some(loadline_load::Action::Http(request)) = trigger.operation.steps.first().map(|step| &step.action) else {
         panic!("the trigger is an HTTP request")
     };
     let request = request.render(&mut values).unwrap();
@@ -43,9 +49,14 @@ fn a_value_in_the_middle_of_a_path_keeps_both_slashes() {
 fn a_compose_stack_has_its_ports_its_prefix_and_either_image() {
     let lay_out = |image: Option<&str>| {
         let environment = &|name: &str| image.filter(|_| name == "CRONLITE_IMAGE").map(str::to_owned);
-        let inputs =
-            Inputs { base_urls: &[], api_key: Some("key"), secrets: &[], timings: &Timings::default(), environment };
-        let choice = StackChoice { backend: crate::stack::Backend::Compose, project: None, overrides: None };
+        let inputs = Inputs {
+            base_urls: &[],
+            api_key: Some("key"),
+            secrets: Vec::new(),
+            timings: &Timings::default(),
+            environment,
+        };
+        let choice = StackChoice { backend: loadline_stack::Backend::Compose, project: None, overrides: None };
         SenderFile::load("cronlite").unwrap().lay_out(&choice, &inputs, None, "abc").unwrap()
     };
     let (own, real) = (lay_out(None), lay_out(Some("cronlite:1")));
@@ -104,11 +115,11 @@ fn the_documented_stack_of_processes_has_a_database_to_fault_and_no_stand_in() {
     let inputs = Inputs {
         base_urls: &[],
         api_key: Some("key"),
-        secrets: &[],
+        secrets: Vec::new(),
         timings: &Timings::default(),
         environment: &|_| None,
     };
-    let choice = StackChoice { backend: crate::stack::Backend::Process, project: None, overrides: None };
+    let choice = StackChoice { backend: loadline_stack::Backend::Process, project: None, overrides: None };
     let managed = file.lay_out(&choice, &inputs, None, "abc").unwrap();
     assert!(matches!(&managed.store, Some(Store::Service(name)) if name == "postgres") && !managed.is_stand_in());
     assert_eq!(managed.instances.len(), 2);

@@ -1,5 +1,5 @@
 use http::HeaderMap;
-use loadline_plan::check::Reply;
+use loadline_config::check::Reply;
 
 use crate::compile;
 
@@ -9,12 +9,13 @@ const BODY: &str = r#"{"ok": true, "n": 2.0, "id": 9007199254740993, "name": "é
 /// The captured values, or the class of the failure.
 fn examine(keys: &str, body: &str) -> Result<Vec<String>, &'static str> {
     let plan = compile(&format!("operations: {{a: {{http: localhost, {keys}}}}}"), &[]).unwrap();
-    let operation = &plan.scenarios[0].operations[0];
+    let operation = &plan.scenarios[0].workload.operations[0];
     let fields = [("location", "/orders/42"), ("vary", "a"), ("vary", "b")];
     let headers: HeaderMap =
         fields.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).into_iter().collect();
     let (step, mut values) = (&operation.steps[0], operation.begin(0).unwrap());
-    step.examine(Reply { headers: &headers, body: body.as_bytes() }, &mut values).map_err(|mismatch| mismatch.class)?;
+    step.examine(Reply { headers: &headers, body: body.as_bytes() }, &mut values)
+        .map_err(|mismatch| &*mismatch.class.to_string().leak())?;
     Ok(step.captures.iter().map(|capture| values.get(capture.variable).unwrap().as_str().into()).collect())
 }
 

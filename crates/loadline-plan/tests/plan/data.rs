@@ -1,4 +1,5 @@
-use loadline_plan::Action;
+use loadline_load::{Action, Traffic};
+use loadline_plan::{Overrides, RunSpec};
 
 use crate::{compile, requests};
 
@@ -93,7 +94,7 @@ fn each_operation_walks_the_file_exactly_across_threads() {
     let text = "data: {d: {file: d.csv}}\noperations: {a: &a {http: 'localhost/{{ d.n }}'}, b: *a}";
     let scenario = compile(text, &[("d.csv", format!("n\n{rows}").as_bytes())]).unwrap().scenarios.remove(0);
     let take = |scenario: &loadline_plan::Scenario, index: usize| -> usize {
-        let operation = &scenario.operations[index];
+        let operation = &scenario.workload.operations[index];
         match &operation.steps[0].action {
             Action::Http(http) => {
                 http.render(&mut operation.begin(0).unwrap()).unwrap().url.path()[1..].parse().unwrap()
@@ -117,4 +118,24 @@ fn no_row_vanishes_into_a_header_or_a_stray_quote() {
     assert_eq!(values("d.csv", "", indexed.as_bytes()).unwrap(), ["a|b", "Code|Full Name", "a|b"]);
     let stray = "code,full_name\na,\"5 inch\nb,y\nc,\"z\"\nd,w\n";
     assert!(values("d.csv", "", stray.as_bytes()).unwrap_err().contains("quote on line 2"));
+}
+
+#[test]
+fn a_generator_is_sent_each_table_once_and_renders_the_same_requests() {
+    let operation = |name: &str| {
+        format!(
+            "  {name}: {{http: 'localhost/{{{{ a.x }}}}/{{{{ b.x }}}}', check: {{json: {{'$..a': {{matches: b+}}}}}}}}\n"
+        )
+    };
+    let operations: String = (0..50).map(|number| operation(&format!("o{number}"))).collect();
+    let rows: String = (0..100_000).map(|row| format!("{row}\n")).collect();
+    let files = [("a.csv", &format!("x\n{rows}").into_bytes()[..]), ("b.csv", b"x\none\ntwo\n")];
+    let mut plan =
+        compile(&format!("data: {{a: {{file: a.csv}}, b: {{file: b.csv}}}}\noperations:\n{operations}"), &files)
+            .unwrap();
+    let encoded = RunSpec::all(&plan, &Overrides::default()).unwrap()[0].traffic().encode();
+    assert!(encoded.len() < 2 * rows.len(), "{} bytes", encoded.len());
+    let here = requests(&plan, 3);
+    plan.scenarios[0].workload = Traffic::decode(&encoded).unwrap().workloads.remove(0);
+    assert_eq!((requests(&plan, 3), here[2].url.path()), (here.clone(), "/2/one"));
 }

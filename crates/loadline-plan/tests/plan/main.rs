@@ -1,16 +1,17 @@
-//! Flags and plan files as users write them.
+//! Plan files as users write them.
 #![allow(clippy::unwrap_used)]
 
 mod checks;
 mod data;
-mod flags;
 mod refusals;
 mod rendering;
 mod scenarios;
 mod searchbase;
-mod starter;
 
-use loadline_plan::{Action, Plan, Request, yaml::Source};
+use loadline_config::yaml::Source;
+use loadline_load::Action;
+use loadline_net::Request;
+use loadline_plan::Plan;
 
 /// Compiles a plan in a directory that holds `files`. Only the variable TOKEN is set.
 fn compile(text: &str, files: &[(&str, &[u8])]) -> Result<Plan, String> {
@@ -22,7 +23,7 @@ fn compile(text: &str, files: &[(&str, &[u8])]) -> Result<Plan, String> {
 
 /// The first requests of the first operation.
 fn requests(plan: &Plan, count: usize) -> Vec<Request> {
-    let operation = &plan.scenarios[0].operations[0];
+    let operation = &plan.scenarios[0].workload.operations[0];
     let render = |_| match &operation.steps[0].action {
         Action::Http(request) => request.render(&mut operation.begin(1).unwrap()).unwrap(),
         other => panic!("not HTTP: {other:?}"),

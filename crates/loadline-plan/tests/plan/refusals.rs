@@ -1,4 +1,5 @@
-use loadline_plan::{Plan, RequestFlags, yaml::Source};
+use loadline_config::yaml::Source;
+use loadline_plan::Plan;
 
 use crate::compile;
 
@@ -95,20 +96,9 @@ fn deep_multiplying_and_oversized_files_meet_a_stated_limit() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(5 << 20).unwrap();
     assert!(
-        Plan::from_file(file.path(), &RequestFlags::default(), &Default::default())
+        Plan::open(file.path().to_str().unwrap(), &Default::default(), || panic!("it is a file"))
             .unwrap_err()
             .to_string()
             .contains("4 MiB")
-    );
-}
-
-#[test]
-fn a_flag_that_a_plan_would_ignore_is_refused() {
-    let flags = RequestFlags { headers: vec!["a: b".into()], ..RequestFlags::default() };
-    assert!(
-        Plan::from_target("searchbase", &flags, &Default::default())
-            .unwrap_err()
-            .to_string()
-            .contains("the key `headers`")
     );
 }

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 
-use loadline_plan::{Action, Request};
+use loadline_load::Action;
+use loadline_net::Request;
 use serde_json::{Value, json};
 
 use crate::{compile, requests};
@@ -114,7 +115,7 @@ fn a_targets_credentials_go_to_it_alone_and_a_request_can_replace_them() {
 
 #[test]
 fn only_a_request_that_varies_is_rendered_each_time() {
-    let is_constant = |http| match &plan(http).scenarios[0].operations[0].steps[0].action {
+    let is_constant = |http| match &plan(http).scenarios[0].workload.operations[0].steps[0].action {
         Action::Http(request) => request.constant().is_some(),
         other => panic!("not HTTP: {other:?}"),
     };

@@ -1,7 +1,12 @@
 use std::time::Duration;
 
-use loadline_core::{record::Profile, units::Ratio};
-use loadline_plan::{Operation, Plan};
+use loadline_core::{
+    failure::{self, Class},
+    record::Profile,
+    units::Ratio,
+};
+use loadline_load::Operation;
+use loadline_plan::Plan;
 
 use crate::compile;
 
@@ -49,12 +54,12 @@ fn urls(operations: &[Operation]) -> Vec<&str> {
 fn one_operation_serves_several_scenarios_and_entries() {
     let plan = suite();
     let [mixed, isolated, _] = &plan.scenarios[..] else { panic!() };
-    assert_eq!(mixed.mix.weights(), [70, 25, 5]);
+    assert_eq!(mixed.workload.mix.weights(), [70, 25, 5]);
     let paths = ["search/small", "fetch/small", "fetch/large"];
-    assert_eq!(urls(&mixed.operations), paths.map(|path| format!("http://127.0.0.1:8080/{path}")));
-    assert_eq!(urls(&isolated.operations), ["http://127.0.0.1:8081/fetch/small"]);
+    assert_eq!(urls(&mixed.workload.operations), paths.map(|path| format!("http://127.0.0.1:8080/{path}")));
+    assert_eq!(urls(&isolated.workload.operations), ["http://127.0.0.1:8081/fetch/small"]);
     assert_eq!((plan.name.as_str(), mixed.urls().len(), mixed.sizing, isolated.sizing), ("plan", 1, true, false));
-    assert_eq!(mixed.operations[2].expected_failures, ["http_503", "timeout"]);
+    assert_eq!(mixed.workload.operations[2].expected_failures, [Class::of_status(503), failure::TIMEOUT]);
 }
 
 #[test]
@@ -63,7 +68,7 @@ fn a_sweep_is_every_combination_in_order_and_sizes_nothing() {
     let names: Vec<_> = sweep.variants.iter().map(|variant| variant.name.as_str()).collect();
     let expected = ["small,operation=search", "small,operation=fetch", "1.10,operation=search", "1.10,operation=fetch"];
     assert_eq!(names, expected.map(|name| format!("page={name}")));
-    assert_eq!(urls(&sweep.variants[3].operations), ["http://127.0.0.1:8080/fetch/1.10"]);
+    assert_eq!(urls(&sweep.variants[3].workload.operations), ["http://127.0.0.1:8080/fetch/1.10"]);
     assert!(!sweep.sizing);
 }
 
@@ -72,7 +77,7 @@ fn a_scenario_overrides_its_plan_and_a_profile_overrides_load() {
     let plan = suite();
     let seconds = |index: usize, profile| {
         let pacing = plan.scenarios[index].pacing_for(profile);
-        [pacing.warmup, pacing.stage_duration].map(|duration| duration.as_ref().map(Duration::as_secs))
+        [pacing.warmup, pacing.fixed_stage()].map(|duration| duration.as_ref().map(Duration::as_secs))
     };
     assert_eq!(seconds(0, Profile::Discover), [Some(30), None]);
     assert_eq!(seconds(1, Profile::Smoke), [None, Some(60)]);

@@ -3,10 +3,8 @@
 use std::{fs, time::Duration};
 
 use loadline_core::record::Profile;
-use loadline_plan::{
-    Plan, PlanFile, Scenario, searchbase,
-    stack::{Backend, Deployment, ServicePlan},
-};
+use loadline_plan::{Plan, PlanFile, Scenario, searchbase};
+use loadline_stack::{Backend, Deployment, ServicePlan};
 use serde_json::json;
 
 use crate::requests;
@@ -68,7 +66,7 @@ fn the_groups_hold_the_scenarios_in_order_with_their_rates() {
     assert_eq!(names(&plan, None), ["gateway-rest-search"]);
 
     let discover = all[0].pacing_for(Profile::Discover);
-    let times = [discover.warmup, discover.stage_duration, discover.cooldown, discover.interval, Some(plan.timeout)];
+    let times = [discover.warmup, discover.fixed_stage(), discover.cooldown, discover.interval, Some(plan.timeout)];
     assert_eq!(times, [30, 60, 5, 5, 35].map(|seconds| Some(Duration::from_secs(seconds))));
 }
 
@@ -126,17 +124,17 @@ fn a_file_sets_the_pace_the_objective_and_the_mix() {
     )
     .unwrap();
     let scenario = &plan.scenarios[0];
-    let operations: Vec<_> = scenario.operations.iter().map(|operation| &operation.name).collect();
+    let operations: Vec<_> = scenario.workload.operations.iter().map(|operation| &operation.name).collect();
     assert_eq!(operations, ["rest-fetch-js", "rest-search", "rest-search-2"]);
-    assert_eq!((scenario.mix.weights(), range(scenario)), (&[3, 2, 1][..], (0.5, 32.0)));
-    assert_eq!(scenario.operations[0].params["payload"], "large");
-    assert!(scenario.operations[0].skip.is_none(), "the mock extractor needs no browser");
+    assert_eq!((scenario.workload.mix.weights(), range(scenario)), (&[3, 2, 1][..], (0.5, 32.0)));
+    assert_eq!(scenario.workload.operations[0].params["payload"], "large");
+    assert!(scenario.workload.operations[0].skip.is_none(), "the mock extractor needs no browser");
     assert!(scenario.rules.objectives.len() == 1 && scenario.rules.relative_latency.is_some());
     let pacing = scenario.pacing_for(Profile::Discover);
     assert_eq!([pacing.warmup, pacing.cooldown], [3, 5].map(|seconds| Some(Duration::from_secs(seconds))));
 
     let idle = file("kind: mcp-sse-search; target: gateway; mode: idle; idle_sessions: 7; max_sessions: 28").unwrap();
-    assert_eq!((idle.scenarios[0].idle, range(&idle.scenarios[0])), (true, (7.0, 28.0)));
+    assert_eq!((idle.scenarios[0].workload.idle, range(&idle.scenarios[0])), (true, (7.0, 28.0)));
 }
 
 #[test]

@@ -1,9 +1,7 @@
 //! An audit's answer in a few lines.
 
-use loadline_core::{
-    delivery::{Audit, Counts, ScenarioStatus, Severity},
-    units::{show_count, show_duration},
-};
+use loadline_core::units::{show_count, show_duration};
+use loadline_history::{Audit, Counts, ScenarioStatus, Severity};
 
 use super::{capacity, faults, findings, timings};
 use crate::{

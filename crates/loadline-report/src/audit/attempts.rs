@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use loadline_core::delivery::{Attempt, Audit, Delivery, Index, Measure, Moment, Outcome};
+use loadline_core::moment::Moment;
+use loadline_history::{Attempt, Audit, Delivery, Index, Measure, Outcome};
 
 use crate::spreadsheet::{decimal, text, whole};
 

@@ -1,6 +1,7 @@
 //! The rate of deliveries that the sender sustained, and the stages of the search for it.
 
-use loadline_core::{delivery::Audit, units::show_millis};
+use loadline_core::units::show_millis;
+use loadline_history::Audit;
 
 use crate::{
     Answer,

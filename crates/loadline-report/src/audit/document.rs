@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
-use loadline_core::{
-    delivery::{Audit, Code, Index, Measure, ScenarioStatus, show_tally},
-    units::{Ratio, show_count, show_duration, show_number},
-};
+use loadline_core::units::{Ratio, show_count, show_duration, show_number};
+use loadline_history::{Audit, Code, Index, Measure, ScenarioStatus, show_tally};
 
 use super::{
     CSV_FILE, HTML_FILE, JSON_FILE, MARKDOWN_FILE, answer, capacity, faults, findings,
@@ -97,7 +95,8 @@ fn tone(status: ScenarioStatus) -> Tone {
 fn settings(audit: &Audit) -> Vec<Block> {
     let times =
         [("started", audit.started_at), ("finished", audit.finished_at)].map(|(name, at)| (name, at.to_string()));
-    let stated = audit.environment.iter().chain(&audit.configuration).map(|(name, value)| (*name, value.clone()));
+    let stated =
+        audit.environment.iter().chain(&audit.configuration).map(|(name, value)| (name.as_str(), value.clone()));
     vec![Block::Facts(times.into_iter().chain(stated).map(|(name, value)| (name.replace('_', " "), value)).collect())]
 }
 
@@ -109,7 +108,7 @@ fn scenarios(audit: &Audit) -> Block {
             scenario.name.as_str().into(),
             status,
             took.into(),
-            scenario.expected.into(),
+            scenario.expected.as_str().into(),
             scenario.reason.clone().into(),
         ]
     });

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use loadline_core::{
-    delivery::{Aftermath, Audit, Outcome, show_tally},
-    units::{show_count, show_duration, show_millis},
-};
+use loadline_core::units::{show_count, show_duration, show_millis};
+use loadline_history::{Audit, FaultRecovery, Outcome, show_tally};
 
 use crate::{
     Answer,
@@ -14,7 +12,7 @@ use crate::{
 };
 
 pub(super) fn table(audit: &Audit) -> Block {
-    let rows = audit.history.faults.iter().zip(&audit.judgement.aftermaths).enumerate().map(|(number, (fault, it))| {
+    let rows = audit.history.faults.iter().zip(&audit.judgement.recoveries).enumerate().map(|(number, (fault, it))| {
         let explained = audit.findings().iter().filter(|finding| finding.explained_by == Some(number));
         let mut row = vec![
             fault.scenario.as_str().into(),
@@ -34,14 +32,14 @@ pub(super) fn table(audit: &Audit) -> Block {
 pub(super) fn summarise(audit: &Audit, answer: &mut Answer) {
     let landed = audit.history.faults.iter().filter(|fault| fault.landed).count();
     if landed > 0 {
-        let longest = |name: &str, time: fn(&Aftermath) -> Option<f64>| {
-            let longest = audit.judgement.aftermaths.iter().filter_map(time).reduce(f64::max);
+        let longest = |name: &str, time: fn(&FaultRecovery) -> Option<f64>| {
+            let longest = audit.judgement.recoveries.iter().filter_map(time).reduce(f64::max);
             let most = if landed > 1 { "up to " } else { "" };
             longest.map(|time| format!("; {name} in {most}{}", show_millis(time))).unwrap_or_default()
         };
-        let all_drained = audit.judgement.aftermaths.iter().filter(|it| it.drain_ms.is_some()).count() == landed;
+        let all_drained = audit.judgement.recoveries.iter().filter(|it| it.drain_ms.is_some()).count() == landed;
         let unreplaced =
-            (1..).zip(&audit.judgement.aftermaths).filter(|(_, it)| it.hit_leader && it.failover_ms.is_none());
+            (1..).zip(&audit.judgement.recoveries).filter(|(_, it)| it.hit_leader && it.failover_ms.is_none());
         let unreplaced: Vec<_> = unreplaced.map(|(number, _): (u32, _)| number.to_string()).collect();
         let times = [
             longest("failed over", |it| it.failover_ms),

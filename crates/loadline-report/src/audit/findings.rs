@@ -1,9 +1,10 @@
 //! Findings as tables, and the timelines of the first few of each kind.
 
 use loadline_core::{
-    delivery::{Audit, Code, Finding, Severity},
+    moment::Moment,
     units::{show_count, show_millis},
 };
+use loadline_history::{Audit, Code, Finding, Severity};
 
 use crate::{
     document::{Block, Cell, Table, Tone, one_line},
@@ -63,7 +64,7 @@ fn timeline(finding: &Finding) -> Block {
     let mut lines = vec![format!("{}: {execution}", finding.code.name())];
     if let Some(first) = finding.timeline.first() {
         lines.push(format!("from {}", first.at));
-        let after = |at: loadline_core::delivery::Moment| format!("+{}", show_millis(at.millis_since(first.at)));
+        let after = |at: Moment| format!("+{}", show_millis(at.millis_since(first.at)));
         lines.extend(
             finding.timeline.iter().map(|happening| format!("{:>11}  {}", after(happening.at), happening.what)),
         );

@@ -2,11 +2,13 @@
 
 use std::io::{self, Write};
 
-use loadline_core::delivery::{
-    Aftermath, Audit, Callback, Case, Delivery, Execution, Fault, Finding, Index, Measure, Measurement, Roll, Strays,
-    Summary,
+use loadline_core::fault::FaultRecord;
+use loadline_history::{
+    Audit, Callback, Case, Delivery, Execution, FaultRecovery, Finding, History, Index, Judgement, LeaderPoll, Measure,
+    Measurement, Strays, Summary,
 };
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 
 #[derive(Serialize)]
 struct Document<'a, C, E> {
@@ -15,7 +17,7 @@ struct Document<'a, C, E> {
     duration_ms: f64,
     findings: &'a [Finding],
     faults: Vec<FaultEntry<'a>>,
-    rolls: &'a [Roll],
+    rolls: &'a [LeaderPoll],
     strays: &'a Strays,
     cases: C,
     unknown_callbacks: Vec<&'a Callback>,
@@ -25,9 +27,9 @@ struct Document<'a, C, E> {
 #[derive(Serialize)]
 struct FaultEntry<'a> {
     #[serde(flatten)]
-    fault: &'a Fault,
+    fault: &'a FaultRecord,
     #[serde(flatten)]
-    aftermath: &'a Aftermath,
+    recovery: &'a FaultRecovery,
 }
 
 #[derive(Serialize)]
@@ -103,8 +105,8 @@ pub(super) fn write(audit: &Audit, index: &Index, out: &mut impl Write) -> io::R
             .history
             .faults
             .iter()
-            .zip(&audit.judgement.aftermaths)
-            .map(|(fault, aftermath)| FaultEntry { fault, aftermath })
+            .zip(&audit.judgement.recoveries)
+            .map(|(fault, recovery)| FaultEntry { fault, recovery })
             .collect(),
         rolls: &audit.history.rolls,
         strays: &audit.judgement.strays,
@@ -117,4 +119,58 @@ pub(super) fn write(audit: &Audit, index: &Index, out: &mut impl Write) -> io::R
         _ => serde_json::to_writer(&mut *out, &document)?,
     }
     writeln!(out)
+}
+
+/// The audit with the judgement that was saved. The preflight's executions are not in the file.
+pub(crate) fn read(text: &str) -> serde_json::Result<Audit> {
+    #[derive(Deserialize)]
+    struct Rest {
+        findings: Vec<Finding>,
+        faults: Vec<Value>,
+        rolls: Vec<LeaderPoll>,
+        strays: Strays,
+        cases: Vec<Value>,
+        unknown_callbacks: Vec<Callback>,
+        executions: Vec<SavedExecution>,
+    }
+    #[derive(Deserialize)]
+    struct SavedExecution {
+        #[serde(flatten)]
+        execution: Execution,
+        attempts: Vec<SavedAttempt>,
+    }
+    #[derive(Deserialize)]
+    struct SavedAttempt {
+        callback: Option<Callback>,
+    }
+    /// Each entry holds the fields of two types.
+    fn each<'a, T: Deserialize<'a>>(entries: &'a [Value]) -> serde_json::Result<Vec<T>> {
+        entries.iter().map(T::deserialize).collect()
+    }
+
+    let (audit, rest): (Audit, Rest) = (serde_json::from_str(text)?, serde_json::from_str(text)?);
+    let mut history = History {
+        cases: each(&rest.cases)?,
+        callbacks: rest.unknown_callbacks,
+        strays: rest.strays.clone(),
+        faults: each(&rest.faults)?,
+        rolls: rest.rolls,
+        watched_until: audit.watched.map_or(audit.finished_at, |window| window.until),
+        executions: Vec::new(),
+    };
+    for SavedExecution { execution, attempts } in rest.executions {
+        history.callbacks.extend(attempts.into_iter().filter_map(|attempt| attempt.callback));
+        history.executions.push(execution);
+    }
+    history.callbacks.sort_by_key(|callback| callback.arrived_at);
+    let cases = history.executions.iter().map(|it| it.case).chain(rest.findings.iter().map(|it| it.case));
+    let faults = rest.findings.iter().filter_map(|finding| finding.explained_by);
+    if cases.max().is_some_and(|case| case as usize >= history.cases.len())
+        || faults.max() >= Some(history.faults.len())
+    {
+        return Err(serde::de::Error::custom("it names a case or a fault that it does not list"));
+    }
+    let (summaries, recoveries) = (each(&rest.cases)?, each(&rest.faults)?);
+    let judgement = Judgement { findings: rest.findings, summaries, recoveries, strays: rest.strays, draining: false };
+    Ok(Audit { history, judgement, ..audit })
 }

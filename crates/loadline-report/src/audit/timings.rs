@@ -1,9 +1,10 @@
 //! Distributions as tables, and deliveries drawn against time.
 
 use loadline_core::{
-    delivery::{Audit, Case, Distribution, Index, Measure, Moment, Scripted},
+    moment::Moment,
     units::{show_count, show_millis, show_number},
 };
+use loadline_history::{Audit, Case, Distribution, Index, Measure, Scripted};
 
 use crate::{
     document::{Block, Cell, Table, Tone},

@@ -25,10 +25,9 @@ pub(crate) fn conditions(report: &Report) -> Vec<(&'static str, String)> {
         (cpus, bytes) => format!("{}, {}", wording::counted(cpus.into(), "CPU"), show_bytes(bytes as f64)),
     };
     let stage_length = settings.stage_duration_ms.map_or_else(|| "automatic".to_owned(), show_millis);
-    vec![
+    let mut rows = vec![
         ("Mix", mix.collect::<Vec<_>>().join(", ")),
         ("Protocols", settings.protocols.join(", ")),
-        ("MCP", settings.mcp.iter().map(|server| streams::mcp(server, report.mode)).collect::<Vec<_>>().join("; ")),
         ("Rate", settings.rate.map(|offered| wording::rates_of(report)(offered.get())).unwrap_or_default()),
         ("Arrivals", known(if settings.arrivals == Arrivals::Even { "even" } else { "Poisson" }.to_owned())),
         ("Stage length", if report.profile == Profile::Discover { known(stage_length) } else { String::new() }),
@@ -38,7 +37,9 @@ pub(crate) fn conditions(report: &Report) -> Vec<(&'static str, String)> {
         ("Observers", observers.collect::<Vec<_>>().join(", ")),
         ("Generator", known(if settings.co_located { "on the target's machine" } else { "remote" }.to_owned())),
         ("Generator's machine", machine),
-    ]
+    ];
+    rows.splice(2..2, streams::servers(report));
+    rows
 }
 
 /// The rules that the run had something to judge by.

@@ -79,8 +79,8 @@ impl<'a> Timeline<'a> {
         });
         let faults = report.faults.iter().take(BUCKETS);
         let faults = faults.map(|fault| Band {
-            from: since(fault.began_at),
-            to: fault.ended_at.map_or(end, since),
+            from: since(fault.began_at.timestamp()),
+            to: fault.ended_at.map_or(end, |at| since(at.timestamp())),
             tone: Tone::Bad,
         });
         let bands = if report.faults.is_empty() { bands.collect() } else { faults.collect() };

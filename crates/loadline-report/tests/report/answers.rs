@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use loadline_core::{
+    failure::Class,
     record::{Latency, Profile, Report, Verdict},
     resources::{Role, StageUsage},
     rules::Signal,
 };
-use loadline_report::{answer, to_junit};
+use loadline_report::{Event, Junit, Sink, answer};
 
 use crate::records::{MARKUP, assert_inert, discovery, invalid, steady};
 
@@ -81,8 +82,8 @@ fn an_invalid_run_leads_with_its_reasons() {
 #[test]
 fn a_failed_run_names_the_rule_the_errors_and_a_remedy() {
     let mut report = steady(Profile::Fixed, 1500.0, 2);
-    (0..400).for_each(|_| report.phases[0].operations[0].tally.fail("redirect"));
-    report.phases[0].operations[0].tally.fail("brand_new");
+    (0..400).for_each(|_| report.phases[0].operations[0].tally.fail(Class::named("redirect")));
+    report.phases[0].operations[0].tally.fail(Class::named("brand_new"));
     let text = lines(&report).join("\n");
     assert!(text.starts_with("Failed: 1,500/s for 2 s\nBroken rule: api CPU was over 85% of its quota\n"), "{text}");
     for part in
@@ -111,7 +112,12 @@ fn thin_evidence_says_so() {
 #[test]
 fn junit_tells_a_missed_gate_from_a_void_run() {
     let named = Report { scenario: MARKUP.to_owned(), ..discovery() };
-    let xml = to_junit([&named, &Report { verdict: Verdict::Failed, ..discovery() }, &invalid()]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut junit = Junit::create(file.path()).unwrap();
+    for report in [named, Report { verdict: Verdict::Failed, ..discovery() }, invalid()] {
+        junit.take(Event::Finished(&report)).unwrap();
+    }
+    let xml = std::fs::read_to_string(file.path()).unwrap();
     for part in
         ["tests=\"3\"", "failures=\"1\"", "errors=\"1\"", "<failure message=\"No rate was stable\"", "OOM-killed"]
     {

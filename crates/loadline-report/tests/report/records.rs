@@ -9,6 +9,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use loadline_core::{
+    failure::Class,
     record::{Cost, Latency, Phase, Profile, Report, SCHEMA_VERSION, Sample, Settings, Verdict},
     resources::{StageUsage, Usage},
     rules::{Breach, Signal},
@@ -65,7 +66,7 @@ fn add_stage(report: &mut Report, rate: f64, seconds: usize) {
     for index in 0..count {
         let latency = Duration::from_secs_f64(typical / 1e3 * (1.0 - 0.1 * (1.0 - index as f64 / count as f64).ln()));
         if load > 1.2 && index % 10 == 0 {
-            tally.fail("http_503")
+            tally.fail(Class::named("http_503"))
         } else {
             tally.succeed(latency)
         }

@@ -1,7 +1,8 @@
 //! A stack as a Compose file. It is JSON, which is YAML too, so no text of the user's can change its shape.
 
-use loadline_plan::stack::{DATA_DIRECTORY, ServicePlan, StackPlan};
 use serde_json::{Map, Value, json};
+
+use crate::{DATA_DIRECTORY, ServicePlan, StackPlan};
 
 /// On every container, network and volume that we create, with the project as its value.
 pub const LABEL: &str = "dev.loadline.project";

@@ -8,8 +8,7 @@ use std::{
 };
 
 use loadline_core::units::show_duration;
-use loadline_observe::{Kubectl, KubectlError, Pod};
-use loadline_plan::observing::Pods;
+use loadline_observe::{Kubectl, KubectlError, Pod, spec::Pods};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -165,7 +164,7 @@ impl Drop for Job {
             scope.spawn(|| {
                 let deletion =
                     self.kubectl.run(["delete", "job", &self.name, "--wait=false", "--ignore-not-found"], b"");
-                loadline_load::local_runtime().map(|runtime| drop(runtime.block_on(deletion)))
+                loadline_net::local_runtime().map(|runtime| drop(runtime.block_on(deletion)))
             });
         });
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use loadline_core::wire::{self, HEARTBEAT, News, Order};
+use loadline_core::wire::{self, ControllerMessage, GeneratorMessage, HEARTBEAT};
 use tokio::{
     io::AsyncReadExt,
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
@@ -42,13 +42,13 @@ pub struct Heard {
     pub from: usize,
     pub at: Instant,
     /// An error is why the link has ended.
-    pub news: Result<News, String>,
+    pub message: Result<GeneratorMessage, String>,
 }
 
 /// Dropping it closes the generator's input, which stops it.
 #[derive(Debug)]
 pub struct Link {
-    orders: mpsc::UnboundedSender<Bytes>,
+    messages: mpsc::UnboundedSender<Bytes>,
     errors: watch::Receiver<Vec<u8>>,
     task: JoinHandle<()>,
 }
@@ -56,19 +56,19 @@ pub struct Link {
 impl Link {
     /// Pings carry the time since `epoch`.
     pub fn open(launcher: Launcher, from: usize, epoch: Instant, heard: mpsc::UnboundedSender<Heard>) -> Self {
-        let ((orders, queue), (noted, errors)) = (mpsc::unbounded_channel(), watch::channel(Vec::new()));
+        let ((messages, queue), (noted, errors)) = (mpsc::unbounded_channel(), watch::channel(Vec::new()));
         let task = RUNTIME.spawn(async move {
-            let tell = |news| drop(heard.send(Heard { from, at: Instant::now(), news }));
+            let tell = |message| drop(heard.send(Heard { from, at: Instant::now(), message }));
             if let Err(why) = attend(launcher.command.into(), epoch, queue, noted, &tell).await {
                 tell(Err(why));
             }
         });
-        Self { orders, errors, task }
+        Self { messages, errors, task }
     }
 
     /// `order` is from [`frame`]. A link that has ended says so through [`Heard`].
-    pub fn tell(&self, order: Bytes) {
-        let _ = self.orders.send(order);
+    pub fn tell(&self, message: Bytes) {
+        let _ = self.messages.send(message);
     }
 
     /// The last line of its standard error.
@@ -78,7 +78,7 @@ impl Link {
 
     /// Waits for the process to end.
     pub async fn close(self) {
-        drop(self.orders);
+        drop(self.messages);
         let _ = self.task.await;
     }
 }
@@ -88,7 +88,7 @@ async fn attend(
     epoch: Instant,
     queue: mpsc::UnboundedReceiver<Bytes>,
     errors: watch::Sender<Vec<u8>>,
-    tell: &impl Fn(Result<News, String>),
+    tell: &impl Fn(Result<GeneratorMessage, String>),
 ) -> Result<(), String> {
     let Some(turn) = OPENING.clone().acquire_owned().await.ok().filter(|_| !queue.is_closed()) else { return Ok(()) };
     // In a group of its own, so that after Ctrl-C it still hands over its last tick.
@@ -134,8 +134,8 @@ async fn speak(mut input: ChildStdin, epoch: Instant, mut queue: mpsc::Unbounded
             return;
         }
         next = tokio::select! {
-            order = queue.recv() => order,
-            _ = beats.tick() => Some(frame(&Order::Ping(epoch.elapsed()))),
+            message = queue.recv() => message,
+            _ = beats.tick() => Some(frame(&ControllerMessage::Ping(epoch.elapsed()))),
         };
     }
 }
@@ -144,7 +144,7 @@ async fn speak(mut input: ChildStdin, epoch: Instant, mut queue: mpsc::Unbounded
 async fn listen(
     output: ChildStdout,
     turn: OwnedSemaphorePermit,
-    tell: &impl Fn(Result<News, String>),
+    tell: &impl Fn(Result<GeneratorMessage, String>),
 ) -> Result<(), String> {
     let Some((version, mut records)) = Records::greeted(output).await else { return Ok(()) };
     drop(turn);
@@ -152,8 +152,8 @@ async fn listen(
         return Err(format!("it is Loadline {version}, and this is {}; use one version on both", wire::own_version()));
     }
     let garbled = |error: io::Error| format!("its stream broke off or was garbled: {error}");
-    while let Some(news) = records.next().await.map_err(garbled)? {
-        tell(Ok(news));
+    while let Some(message) = records.next().await.map_err(garbled)? {
+        tell(Ok(message));
     }
     Ok(())
 }

@@ -2,8 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use loadline_observe::{Cluster, Kubectl, KubectlError};
-use loadline_plan::observing::Pods;
+use loadline_observe::{Cluster, Kubectl, KubectlError, spec::Pods};
 use serde_json::{Value, json};
 
 use super::{JobError, Placement};

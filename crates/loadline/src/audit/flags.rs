@@ -9,22 +9,22 @@ use std::{
 
 use clap::{
     ValueEnum,
-    builder::{NonEmptyStringValueParser, PossibleValuesParser},
+    builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser},
     value_parser,
 };
+use loadline_audit::{AuditOptions, Scenario};
+use loadline_config::PlanError;
 use loadline_core::{
-    delivery::Injection,
+    fault::Fault,
     units::{Rate, parse_duration, parse_positive_duration},
 };
-use loadline_engine::audit::{AuditOptions, Scenario};
 use loadline_lab::Defect;
-use loadline_plan::{
-    Address, PlanError,
-    sender::{SenderFile, StackChoice, Timings},
-    stack::Backend,
-};
+use loadline_net::Address;
+use loadline_plan::sender::{SenderFile, StackChoice, Timings};
+use loadline_stack::Backend;
+use secrecy::SecretString;
 
-use crate::run;
+use crate::{flags::backend_parser, run};
 
 const ALL: &str = "all";
 
@@ -103,7 +103,7 @@ struct FaultArgs {
     chaos_duration: Duration,
     /// What `chaos` injects, in order, such as pause:leader:8s,kill:holder [default: drawn from --random-seed]
     #[arg(long, value_name = "KIND:TARGET[:DURATION]", value_delimiter = ',', conflicts_with = "chaos_duration")]
-    chaos_faults: Vec<Injection>,
+    chaos_faults: Vec<Fault>,
     /// Run no recurring job during faults, so that `leader-failover` does not wait for a fire
     #[arg(long)]
     no_cron: bool,
@@ -120,11 +120,11 @@ struct SenderArgs {
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     base_url: Vec<String>,
     /// Prefer the variable that the sender file names, such as CRONLITE_API_KEY, which stays out of shell history
-    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
-    api_key: Option<String>,
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new().map(SecretString::from))]
+    api_key: Option<SecretString>,
     /// What callbacks are signed with; repeat it during a rotation [default: the sender file's, or a new one]
-    #[arg(long, value_name = "SECRET", value_parser = NonEmptyStringValueParser::new())]
-    webhook_secret: Vec<String>,
+    #[arg(long, value_name = "SECRET", value_parser = NonEmptyStringValueParser::new().map(SecretString::from))]
+    webhook_secret: Vec<SecretString>,
     /// Prometheus pages to scrape, without the API key [default: each instance's]
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     metrics_url: Vec<String>,
@@ -160,7 +160,7 @@ struct ReceiverArgs {
 #[command(next_help_heading = "Managed stack")]
 struct StackArgs {
     /// Start the sender file's stack [default: process, unless a base URL, API key or database URL is given]
-    #[arg(long, value_name = "BACKEND")]
+    #[arg(long, value_name = "BACKEND", value_parser = backend_parser())]
     stack: Option<Backend>,
     /// Short for --stack compose. The stack is left running afterwards
     #[arg(long, conflicts_with = "stack")]
@@ -225,6 +225,9 @@ pub(super) struct OutputArgs {
     /// Print the record, and nothing else, on standard output
     #[arg(long)]
     pub json: bool,
+    /// Also write the verdict as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
     /// Exit with 3, not 1, on a critical finding
     #[arg(long)]
     pub fail_on_correctness: bool,
@@ -264,10 +267,11 @@ impl AuditArgs {
             let named = self::scenarios().filter(|it| name == it.name() || (name == ALL && Scenario::ALL.contains(it)));
             chosen.extend(named.filter(|scenario| !chosen.contains(scenario)).collect::<Vec<_>>());
         }
-        let api_key = target.api_key.clone().or_else(|| variable(&file.variables().api_key));
+        let api_key = target.api_key.clone().or_else(|| variable(&file.variables().api_key).map(Into::into));
         let database_url = target.database_url.clone().or_else(|| variable(&file.variables().database_url));
         let is_running = !target.base_url.is_empty() || api_key.is_some() || database_url.is_some();
         let stack = self.stack.choose(file, target, is_running)?;
+        let labels = run::labels();
         Ok(AuditOptions {
             scenarios: chosen,
             base_urls: target.base_url.clone(),
@@ -311,8 +315,8 @@ impl AuditArgs {
             keep_data: safety.keep_data,
             allow_disruptive: safety.allow_disruptive,
             allow_non_local: safety.allow_non_local,
-            git_revision: run::git_revision(),
-            command: run::command_line(),
+            git_revision: labels.git_revision,
+            command: labels.command,
         })
     }
 }

@@ -1,8 +1,7 @@
 //! What a matrix measures: its flags, checked against the plan and against a matrix that is being resumed.
 
-use std::time::Duration;
-
 use clap::value_parser;
+use loadline_config::yaml::unknown;
 use loadline_core::{
     matrix::{Amount, Conditions, MOST_TRIALS, Matrix},
     objective::Slo,
@@ -10,14 +9,12 @@ use loadline_core::{
     resources::Role,
     units::{Rate, UnitError, parse_bytes, show_bytes},
 };
-use loadline_engine::{Options, machine};
-use loadline_plan::{Plan, Scenario, stack::ServicePlan, yaml::unknown};
+use loadline_observe::machine;
+use loadline_plan::{Plan, StageLength, searchbase};
+use loadline_stack::ServicePlan;
 
-use crate::{exit::Fatal, run::parse_stage_length};
+use crate::exit::Fatal;
 
-/// The length of a probe after an adaptive discovery.
-pub const PROBE: Duration = Duration::from_secs(15);
-const BACKENDS: [&str; 2] = ["crawl4ai", "lightpanda"];
 const STAND_IN: &str = "stand-in";
 
 #[derive(Debug, clap::Args)]
@@ -36,7 +33,7 @@ pub struct GridArgs {
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
     /// The length of every stage, or `auto` [default: the plan's, or auto]
-    #[arg(long, value_name = "DURATION|auto", value_parser = |text: &str| parse_stage_length(text).map(|_| text.to_owned()))]
+    #[arg(long, value_name = "DURATION|auto", value_parser = |text: &str| text.parse::<StageLength>().map(|_| text.to_owned()))]
     stage_duration: Option<String>,
     /// Fixed-rate probes after each discovery [default: 2, or 0 with automatic stages]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(0..=6))]
@@ -57,7 +54,7 @@ pub struct GridArgs {
     #[arg(long, value_name = "N")]
     max_rate: Option<Rate>,
     /// Which worker a checkout builds. A plan reads it as env.LOADTEST_WORKER_BACKEND
-    #[arg(long, value_name = "NAME", value_parser = BACKENDS)]
+    #[arg(long, value_name = "NAME", value_parser = searchbase::WORKER_BACKENDS)]
     worker_backend: Option<String>,
     /// The gateway's fixed CPU limit. A plan reads it as env.LOADTEST_GATEWAY_CPUS
     #[arg(long, value_name = "N")]
@@ -82,15 +79,10 @@ impl GridArgs {
 
     /// The flags that reach the plan as variables.
     pub fn variables(&self, saved: Option<&Matrix>) -> Vec<(String, String)> {
-        let resumed = saved.map(|saved| saved.worker_backend.clone()).filter(|name| BACKENDS.contains(&name.as_str()));
-        [
-            ("LOADTEST_WORKER_BACKEND", self.worker_backend.clone().or(resumed)),
-            ("LOADTEST_GATEWAY_CPUS", self.conditions(saved).gateway_cpus.map(|cpus| cpus.to_string())),
-            ("LOADTEST_GATEWAY_MEMORY", self.conditions(saved).gateway_memory_bytes.map(|bytes| bytes.to_string())),
-        ]
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
-        .collect()
+        let resumed = saved
+            .map(|saved| saved.worker_backend.clone())
+            .filter(|name| searchbase::WORKER_BACKENDS.contains(&name.as_str()));
+        searchbase::matrix_variables(self.worker_backend.clone().or(resumed), &self.conditions(saved))
     }
 
     /// A new matrix, or `saved` if the flags that were given agree with it.
@@ -112,7 +104,7 @@ impl GridArgs {
         };
         let amounts = |list: &[f64]| list.iter().map(|&amount| amount.try_into()).collect::<Result<_, UnitError>>();
         let planned =
-            first.pacing_for(Profile::Discover).stage_duration.map(|stage| format!("{}s", stage.as_secs_f64()));
+            first.pacing_for(Profile::Discover).fixed_stage().map(|stage| format!("{}s", stage.as_secs_f64()));
         let stage_duration = self.stage_duration.clone().or(planned).unwrap_or("auto".to_owned());
         let before = saved.clone().unwrap_or(Matrix {
             cpus: amounts(&[1.0, 2.0, 3.0, 4.0, 6.0, 8.0]).map_err(Fatal::configuration)?,
@@ -203,15 +195,4 @@ fn warnings(matrix: &Matrix, service: &ServicePlan) -> Vec<String> {
     .into_iter()
     .flatten()
     .collect()
-}
-
-/// How long one trial takes if its limit lies two thirds of the way up its doublings.
-pub fn estimate(scenario: &Scenario, options: &Options, probes: u32) -> Duration {
-    const STACK: Duration = Duration::from_secs(10);
-    let pacing = scenario.pacing_for(Profile::Discover);
-    let Some(stage) = options.stage_duration.flatten() else { return STACK + 4 * PROBE + probes * (STACK + PROBE) };
-    let range = options.max_rate.or(pacing.max_rate).zip(options.start_rate.or(pacing.start_rate));
-    let doublings = range.map_or(9.0, |(highest, lowest)| (highest.get() / lowest.get()).log2().max(0.0));
-    let stages = 1 + (doublings * 2.0 / 3.0).ceil() as u32 + 5;
-    STACK + pacing.warmup.unwrap_or(stage / 2) + stages * stage + probes * (STACK + stage)
 }

@@ -5,9 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use loadline_core::{record::Mode, resources::StageUsage, tally::Requests, units::show_count};
-use loadline_engine::Event;
-use loadline_report::wording;
+use loadline_core::{
+    record::Mode,
+    resources::StageUsage,
+    tally::Requests,
+    units::{counted, show_count},
+};
+use loadline_report::{Event, wording};
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
@@ -17,6 +21,7 @@ use ratatui::{
 };
 
 use super::lines::{mode_of, offered, p95, planned};
+use crate::output::printable;
 
 /// Wider than any sparkline.
 const HISTORY: usize = 300;
@@ -37,6 +42,8 @@ pub struct Dashboard {
     /// Throughput and p95 in milliseconds, newest last.
     history: VecDeque<(f64, Option<f64>)>,
     components: BTreeMap<String, StageUsage>,
+    /// In an audit: its executions and callbacks so far.
+    deliveries: Option<(u64, u64)>,
 }
 
 impl Dashboard {
@@ -44,8 +51,16 @@ impl Dashboard {
     pub fn update(&mut self, event: Event<'_>, line: Option<String>) {
         let mut log = |color| self.log.extend(line.clone().map(|line| (line, color)));
         match event {
-            Event::Midway(_) => {}
-            Event::Started(_) => log(Color::Reset),
+            Event::Midway(_) | Event::Finished(_) | Event::AuditFinished(_) => {}
+            Event::Started(_) | Event::Progress(_) => log(Color::Reset),
+            Event::AuditStarted(audit) => {
+                self.log.push((format!("audit of {}", printable(&audit.sender)), Color::Reset));
+                self.deliveries = Some((0, 0));
+            }
+            Event::Deliveries { executions, callbacks } => {
+                let (_, before) = self.deliveries.replace((executions, callbacks)).unwrap_or_default();
+                self.plot((callbacks - before) as f64, None);
+            }
             Event::Budget { left, .. } => {
                 log(Color::Reset);
                 self.deadline = Instant::now().checked_add(left);
@@ -66,11 +81,13 @@ impl Dashboard {
             Event::Observed(components) => {
                 self.components.extend(components.iter().map(|(name, usage)| (name.clone(), usage.into())))
             }
-            Event::Sampled(sample) => {
-                self.history.push_back((sample.achieved_rate, sample.latency.p95_ms));
-                self.history.drain(..self.history.len().saturating_sub(HISTORY));
-            }
+            Event::Sampled(sample) => self.plot(sample.achieved_rate, sample.latency.p95_ms),
         }
+    }
+
+    fn plot(&mut self, rate: f64, p95: Option<f64>) {
+        self.history.push_back((rate, p95));
+        self.history.drain(..self.history.len().saturating_sub(HISTORY));
     }
 
     pub fn log(&self) -> impl Iterator<Item = &str> {
@@ -78,12 +95,32 @@ impl Dashboard {
     }
 
     pub fn draw(&self, frame: &mut Frame<'_>) {
-        let heights = [2, 1, 2, 6, self.components.len() as u16 + 2].map(Constraint::Length);
-        let [header, gauge, counts, charts, components, log] =
-            Layout::vertical(heights.into_iter().chain([Constraint::Fill(1)])).horizontal_margin(1).areas(frame.area());
-
+        let height = if self.deliveries.is_some() { 8 } else { self.components.len() as u16 + 11 };
+        let rows = [Constraint::Length(2), Constraint::Length(height), Constraint::Fill(1)];
+        let [header, body, log] = Layout::vertical(rows).horizontal_margin(1).areas(frame.area());
         let title = Paragraph::new(self.log().next().unwrap_or_default());
         frame.render_widget(title.bold().wrap(Wrap { trim: true }), header);
+        match self.deliveries {
+            Some(counts) => self.draw_audit(frame, body, counts),
+            None => self.draw_stage(frame, body),
+        }
+        let recent = self.log.iter().skip(self.log.len().saturating_sub(log.height.into()).max(1));
+        let lines: Vec<_> = recent.map(|(line, color)| Line::styled(line, Style::new().fg(*color))).collect();
+        frame.render_widget(Paragraph::new(lines), log);
+    }
+
+    fn draw_audit(&self, frame: &mut Frame<'_>, area: Rect, (executions, callbacks): (u64, u64)) {
+        let [counts, chart] = Layout::vertical([2, 6].map(Constraint::Length)).areas(area);
+        frame
+            .render_widget(format!("{}, {}", counted(executions, "execution"), counted(callbacks, "callback")), counts);
+        let latest =
+            self.history.back().map(|(rate, _)| wording::rates_in(Mode::Open)(*rate) + " ").unwrap_or_default();
+        self.sparkline(frame, chart, format!(" Callbacks: {latest}"), Color::Cyan, |(rate, _)| Some(rate));
+    }
+
+    fn draw_stage(&self, frame: &mut Frame<'_>, area: Rect) {
+        let heights = [1, 2, 6, self.components.len() as u16 + 2].map(Constraint::Length);
+        let [gauge, counts, charts, components] = Layout::vertical(heights).areas(area);
         let done = self.elapsed.min(self.planned);
         let draining = if self.elapsed > self.planned { ", draining" } else { "" };
         let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs());
@@ -118,10 +155,6 @@ impl Dashboard {
         let names = self.components.keys().map(String::len).max().unwrap_or(0).clamp(9, 24) as u16 + 1;
         let table = Table::new(rows, [Constraint::Length(names), Constraint::Length(30), Constraint::Fill(1)]);
         frame.render_widget(table.header(Row::new(["Component", "CPU", "Memory"]).dim()), components);
-
-        let recent = self.log.iter().skip(self.log.len().saturating_sub(log.height.into()).max(1));
-        let lines: Vec<_> = recent.map(|(line, color)| Line::styled(line, Style::new().fg(*color))).collect();
-        frame.render_widget(Paragraph::new(lines), log);
     }
 
     fn sparkline(

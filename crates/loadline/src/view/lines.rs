@@ -5,8 +5,7 @@ use loadline_core::{
     stage::{Judging, Stage},
     units::{Rate, counted, show_count, show_duration, show_millis},
 };
-use loadline_engine::Event;
-use loadline_report::wording::rates_in;
+use loadline_report::{Event, wording::rates_in};
 
 use crate::output::printable;
 
@@ -53,7 +52,8 @@ impl Lines {
             }
             Event::StageEnded(report) => report.phases.last().map(|phase| verdict(phase, self.mode)),
             Event::Notice(notice) => Some(format!("! {}", printable(notice))),
-            Event::Tick { .. } | Event::Observed(_) | Event::Midway(_) => None,
+            Event::Progress(line) => Some(printable(line)),
+            _ => None,
         }
     }
 }

@@ -1,4 +1,5 @@
 //! The binary, end to end, against loopback servers whose limits and faults are known.
+#![allow(clippy::unwrap_used)]
 
 mod audit;
 mod bad_input;
@@ -17,11 +18,15 @@ mod mcp_stdio;
 mod over_time;
 mod plans;
 mod probe;
+mod released;
+mod request_flags;
 mod saved_runs;
 mod searchbase;
 mod serve;
+mod snapshots;
 mod sse;
 mod ssh;
 mod stack;
+mod starter;
 mod streaming;
 mod stub;

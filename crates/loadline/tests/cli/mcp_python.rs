@@ -37,6 +37,11 @@ fn every_transport(major: u32, newest: &str) {
         assert_eq!((&found["transport"], &found["revision"]), (&json!(transport), &json!(revision)));
         assert_eq!(counts(&report), [5, 5, 0, 0]);
         run("probe --mcp-tool fail").exits(4).says("FAILED, tool_error");
+        run("probe --mcp-resource notes://all/seven").exits(0).says("The note called seven").says("Prompts: greet");
+        run("probe --mcp-resource notes://none").exits(4).says("FAILED, jsonrpc_error");
+        let greet = r#"run --mcp-prompt greet --mcp-args {"name":"Zoë"} --expect-body hello --rate 5 --duration 1s"#;
+        assert_eq!(counts(&run(greet).exits(0).report()), [5, 5, 0, 0]);
+        run("run --mcp-prompt gret").exits(2).says("`greet`");
 
         let ping = "probe --mcp-tool ping --expect-body answered --mcp-protocol-version 2025-06-18";
         run(ping).exits(0);

@@ -38,6 +38,14 @@ async def ping(context: Any) -> str:
     return "answered"
 
 
+def note(name: str) -> str:
+    return f"The note called {name}"
+
+
+def greet(name: str) -> str:
+    return f"Say hello to {name}"
+
+
 def exit_when_input_closes() -> None:
     sys.stdin.read()
     os._exit(0)
@@ -48,6 +56,8 @@ def main(transport: str) -> None:
     ping.__annotations__["context"] = sdk.Context
     for tool in (echo, fail, ping):
         server.add_tool(tool)
+    server.resource("notes://all/{name}")(note)
+    server.prompt()(greet)
     if transport == "stdio":
         server.run()
         return

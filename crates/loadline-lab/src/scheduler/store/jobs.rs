@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::json;
 use sqlx::{Row, any::AnyRow};
 
-use super::{super::job::Job, Page, Statement, Store, batch, stamp, time};
+use super::{Page, Statement, Store, batch, stamp, time};
+use crate::scheduler::job::Job;
 
 const SELECT_JOBS: &str = "SELECT j.id::text, j.namespace, j.name, j.enabled::integer, s.cron_expression, s.timezone,
         j.webhook_url, j.secret, j.timeout_ms, j.created_at::text, j.updated_at::text

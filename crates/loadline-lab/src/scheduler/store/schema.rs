@@ -9,7 +9,8 @@ use sqlx::{AnyConnection, AnyPool, Connection, Executor, any::AnyPoolOptions};
 use tokio::time::{sleep, timeout_at};
 use url::{Position, Url};
 
-use super::{super::RETRY_PAUSE, Engine, Store};
+use super::{Engine, Store};
+use crate::scheduler::RETRY_PAUSE;
 
 /// The schema's version is the number of these that have run. Add to the end; never edit one.
 const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];

@@ -39,7 +39,7 @@ const REPEATS: [&str; 3] = ["duplicate_execution_delivery", "callback_after_term
 fn every_code_is_documented_and_raised_here() {
     let (manual, tests) =
         (include_str!("../../../../../docs/audit.md"), concat!(include_str!("defects.rs"), include_str!("faults.rs")));
-    for code in loadline_core::delivery::Code::ALL.iter().map(|code| code.name()) {
+    for code in loadline_history::Code::ALL.iter().map(|code| code.name()) {
         assert!(manual.contains(&format!("`{code}`")) && tests.contains(&format!("\"{code}\"")), "{code}");
     }
 }
