@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use loadline_fuzz::pieces;
-use loadline_load::protocol::sse::{Event, Parser};
+use loadline_load::protocol::sse::{Parser, SseEvent};
 
 #[derive(Debug, PartialEq)]
 struct Reading {
-    events: Vec<Event>,
+    events: Vec<SseEvent>,
     /// The id to resume from and the wait before that, unless the stream was refused.
     end: Option<(Option<Vec<u8>>, Option<Duration>)>,
 }
@@ -26,7 +26,7 @@ fn read<'a>(limit: usize, pieces: impl IntoIterator<Item = &'a [u8]>) -> Reading
     Reading { events, end: Some((parser.last_id().map(Vec::from), parser.retry())) }
 }
 
-fn write(event: &Event) -> Vec<u8> {
+fn write(event: &SseEvent) -> Vec<u8> {
     let lines = event.data.split(|byte| *byte == b'\n').flat_map(|line| [b"\ndata: ", line]);
     [b"event: ", &event.name[..]].into_iter().chain(lines).chain([&b"\n\n"[..]]).flatten().copied().collect()
 }

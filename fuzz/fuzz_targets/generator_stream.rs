@@ -5,7 +5,7 @@ use loadline_core::{
     merge::Merger,
     tally::total,
     units::Percentile,
-    wire::{GeneratorMessage, ControllerMessage, decode, encode, greeted_version},
+    wire::{ControllerMessage, GeneratorMessage, decode, encode, greeted_version},
 };
 
 libfuzzer_sys::fuzz_target!(|record: &[u8]| {

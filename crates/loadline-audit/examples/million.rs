@@ -11,7 +11,7 @@ use std::{
 };
 
 use loadline_audit::{Clock, Hook, Receiver, Verifier};
-use loadline_history::{Case, Execution, History, Outcome, Scripted, State, Status, Trigger, judge};
+use loadline_history::{Case, Execution, History, Scripted, State, Status, Trigger, TriggerOutcome, judge};
 use loadline_plan::sender::{Inputs, SenderFile, Timings};
 use ring::hmac;
 
@@ -58,7 +58,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let mut reply = [0; 256];
             let length = stream.read(&mut reply)?;
             assert!(reply[..length].starts_with(b"HTTP/1.1 204") && reply[..length].ends_with(b"\r\n\r\n"));
-            let (outcome, state, seen_at) = (Outcome::Accepted, State::Delivered, clock.now());
+            let (outcome, state, seen_at) = (TriggerOutcome::Accepted, State::Delivered, clock.now());
             history.executions.push(Execution {
                 correlation_id: Some(id(3, number).into()),
                 id: Some(id(1, number).into()),

@@ -16,10 +16,10 @@ use loadline_core::{
     conclude::{Ending, conclude},
     failure,
     moment::Moment,
-    record::{PhaseKind, Profile, Report, SCHEMA_VERSION, Settings, Unit, Verdict},
+    record::{Profile, Report, SCHEMA_VERSION, Settings, StageKind, Unit, Verdict},
     rules::{RelativeLatency, Rules},
     schedule::{Arrivals, Load, Schedule, Shard},
-    search::{self, Search, Step},
+    search::{self, Search, SearchStep},
     stage::{Judged, Judging, Leaving, Stage},
     tally::{MOST_IN_FLIGHT, Miss, OperationTally, Tally, Tick, Timing},
     units::{Rate, show_number},
@@ -118,6 +118,10 @@ impl LoadSource for Deliveries<'_, '_> {
                 () = clock.sleep_until(self.tick_end) => {}
             }
         }
+        // After a stall, slots may still be waiting when the pacer has ended.
+        while let Ok(slot) = self.due.1.try_recv() {
+            self.launch(slot);
+        }
         let (elapsed, in_flight) = (clock.now().since(self.start), self.in_flight.len() as u64);
         self.tick_end = self.start + TICK * (elapsed.div_duration_f64(TICK) as u32 + 1);
         let answered = self.tally.requests.succeeded;
@@ -159,18 +163,19 @@ impl Session<'_> {
         // An interruption drops the scenario as a whole.
         let mut driver = Driver::new(deliveries, observers, self.blank_report(), Default::default());
         let start = self.start_rate(&mut driver).await;
-        let mut search = Search::new(search::Settings { start, ceiling: self.options.max_rate, ..Default::default() });
-        let keep = |report: &mut Report, finding: &search::Finding, ending| {
+        let mut search =
+            Search::new(search::SearchSettings { start, ceiling: self.options.max_rate, ..Default::default() });
+        let keep = |report: &mut Report, finding: &search::SearchResult, ending| {
             report.finished_at = Timestamp::now();
             conclude(report, finding, ending);
             self.observations.borrow_mut().capacity = Some(report.clone());
         };
-        let began = Instant::now();
+        let began = tokio::time::Instant::now();
         let finding = loop {
             match search.next_step() {
-                Step::Run(stage) => driver.search_stage(&mut search, &stage, began, &mut |_| {}).await,
-                Step::Restart => return Err("the search asked for a restart that it was not offered".to_owned()),
-                Step::Done(finding) => break finding,
+                SearchStep::Run(stage) => driver.search_stage(&mut search, &stage, began, &mut |_| {}).await,
+                SearchStep::Restart => return Err("the search asked for a restart that it was not offered".to_owned()),
+                SearchStep::Done(finding) => break finding,
             }
             // No trigger is sent any more, for a reason that is already on record, so the stages measure nothing.
             if open.halted.get() {
@@ -178,9 +183,9 @@ impl Session<'_> {
                 self.drain(&open).await;
                 return Ok(());
             }
-            if let Some(phase) = driver.report.phases.last().filter(|phase| phase.kind.is_measured()) {
-                let rate = show_number(phase.target_rate.map_or(0.0, |rate| rate.get()));
-                (self.progress)(&format!("capacity: {rate}/s: {}", phase.reason.as_deref().unwrap_or("stable")));
+            if let Some(record) = driver.report.stages.last().filter(|record| record.kind.is_measured()) {
+                let rate = show_number(record.target_rate.map_or(0.0, |rate| rate.get()));
+                (self.progress)(&format!("capacity: {rate}/s: {}", record.reason.as_deref().unwrap_or("stable")));
             }
             keep(&mut driver.report, &search.finding_so_far(), Ending::Unfinished);
         };
@@ -205,12 +210,12 @@ impl Session<'_> {
     async fn start_rate(&self, driver: &mut Driver<Deliveries<'_, '_>>) -> Option<Rate> {
         let rate = PILOT_RATE.min(self.options.max_rate.unwrap_or(Rate::MAX));
         let window = Duration::from_secs_f64(PILOT_TRIGGERS / rate.get());
-        let stage = Stage::new(PhaseKind::Warmup, Load::Open(rate), window, Judging::Totals);
-        let Judged { phase, elapsed, .. } = driver.stage(stage.kind.name(), &stage, &mut |_| {}).await;
+        let stage = Stage::new(StageKind::Warmup, Load::Open(rate), window, Judging::Totals);
+        let Judged { record, elapsed, .. } = driver.stage(stage.kind.name(), &stage, &mut |_| {}).await;
         // The search knows stages by their position among its own.
-        driver.report.phases.clear();
+        driver.report.stages.clear();
         sleep(self.options.receiver_delay).await;
-        let finished = phase.requests.succeeded as f64 / (elapsed + self.options.receiver_delay).as_secs_f64();
+        let finished = record.requests.succeeded as f64 / (elapsed + self.options.receiver_delay).as_secs_f64();
         (finished > 0.0).then(|| Rate::clamped((finished / 2.0 * 100.0).ceil() / 100.0))
     }
 

@@ -1,7 +1,7 @@
 //! The scenarios: their names, what passing means, and what each needs.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scenario {
+pub enum AuditScenario {
     Baseline,
     Smoke,
     ColdWarm,
@@ -21,7 +21,7 @@ pub enum Scenario {
     Capacity,
 }
 
-impl Scenario {
+impl AuditScenario {
     /// What `--scenario all` runs, in order.
     pub const ALL: [Self; 14] = [
         Self::Baseline,

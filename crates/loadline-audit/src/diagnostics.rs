@@ -9,7 +9,7 @@ use loadline_observe::{Database, series_values};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use crate::{Job, Reply, case::ActiveCase, session::Session, status::fill};
+use crate::{ApiReply, Job, case::ActiveCase, session::Session, status::fill};
 
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_SERIES: usize = 200;
@@ -32,7 +32,7 @@ impl Session<'_> {
         }
     }
 
-    async fn keep(&self, after: Option<&str>, url: Option<&Url>, request: impl Future<Output = Reply>) {
+    async fn keep(&self, after: Option<&str>, url: Option<&Url>, request: impl Future<Output = ApiReply>) {
         let reply = timeout(SCRAPE_TIMEOUT, request).await.map_err(|_| "no answer came in 3 s".to_owned());
         let page = reply.and_then(|reply| self.remote.explain(&reply).map_or(Ok(reply.body), Err));
         let names: Vec<_> = self.remote.sender.metric_names.iter().map(String::as_str).collect();

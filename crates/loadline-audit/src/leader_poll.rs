@@ -1,4 +1,4 @@
-//! Roll calls: which instances answer, which lead, and which has a callback in flight.
+//! Polls: which instances answer, which lead, and which has a callback in flight.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::{Job, case::ActiveCase, fault::ManagedStack, session::Session};
 
 const PERIOD: Duration = Duration::from_millis(150);
-/// An instance that is slower than this counts as silent, so that a paused one holds up no roll call for long.
+/// An instance that is slower than this counts as silent, so that a paused one holds up no poll for long.
 const PATIENCE: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_millis(20);
 
@@ -44,7 +44,7 @@ impl Session<'_> {
             let names = |wanted: fn(Option<f64>) -> bool| {
                 answers.iter().filter(|(_, value)| wanted(*value)).map(|(name, _)| name.clone()).collect()
             };
-            self.history.borrow_mut().rolls.push(LeaderPoll {
+            self.history.borrow_mut().polls.push(LeaderPoll {
                 case: open.hook.case,
                 at: self.clock.now(),
                 leaders: gauge.map(|_| names(|value| value.is_some_and(|value| value > 0.0))),
@@ -54,14 +54,14 @@ impl Session<'_> {
         }
     }
 
-    /// Waits for `count` new roll calls in a row that are as `wanted`, and gives the last. `None` after the timeout.
+    /// Waits for `count` new polls in a row that are as `wanted`, and gives the last. `None` after the timeout.
     pub async fn await_polls(&self, count: usize, wanted: impl Fn(&LeaderPoll) -> bool) -> Option<LeaderPoll> {
         // A little beyond the timeout, so that the history shows that it ran out.
         let deadline = self.clock.now() + self.remote.sender.promises.timeout + 2 * (PERIOD + PATIENCE);
-        let known = self.history.borrow().rolls.len();
+        let known = self.history.borrow().polls.len();
         while self.clock.now() < deadline {
             sleep(GLANCE).await;
-            let new = &self.history.borrow().rolls[known..];
+            let new = &self.history.borrow().polls[known..];
             if new.iter().rev().take_while(|poll| wanted(poll)).count() >= count {
                 return new.last().cloned();
             }
@@ -79,7 +79,7 @@ impl Session<'_> {
                 // What that program has said of the leadership is not the sender's word.
                 let history = &mut *self.history.borrow_mut();
                 let since = history.faults.iter().rfind(|fault| fault.service == *name).map(|fault| fault.began_at);
-                history.rolls.retain(|poll| Some(poll.at) < since);
+                history.polls.retain(|poll| Some(poll.at) < since);
                 return Err(format!("{name} has ended, and another program answers at its address; run it again"));
             }
         }

@@ -42,11 +42,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    catalogue::Scenario,
+    catalogue::AuditScenario,
     clock::Clock,
     options::AuditOptions,
-    receiver::{BODY_LIMIT, Hook, Progress, Received, Receiver},
-    remote::{Job, Looked, Remote, Reply, Triggered},
+    receiver::{BODY_LIMIT, CallbackProgress, Hook, Received, Receiver},
+    remote::{ApiReply, Job, Looked, Remote, Triggered},
     secrets::Secrets,
     signature::Verifier,
 };

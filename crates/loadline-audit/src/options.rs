@@ -16,14 +16,14 @@ use loadline_stack::Backend;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use crate::{AuditError, Scenario};
+use crate::{AuditError, AuditScenario};
 
 /// Where a sender that is configured beforehand finds the receiver, unless told otherwise.
 const FIXED_PORT: u16 = 9090;
 
 #[derive(Clone, Default)]
 pub struct AuditOptions {
-    pub scenarios: Vec<Scenario>,
+    pub scenarios: Vec<AuditScenario>,
     pub base_urls: Vec<String>,
     pub api_key: Option<SecretString>,
     pub webhook_secrets: Vec<SecretString>,
@@ -74,7 +74,7 @@ impl AuditOptions {
             let name = scenario.name();
             return refuse(format!("`{name}` can disrupt the sender; pass --allow-disruptive if you may do that"));
         }
-        if self.min_load_throughput.is_some() && !self.scenarios.contains(&Scenario::Load) {
+        if self.min_load_throughput.is_some() && !self.scenarios.contains(&AuditScenario::Load) {
             return refuse("--min-load-throughput gates the `load` scenario; add it to --scenario".to_owned());
         }
         let is_compose = self.stack.as_ref().is_some_and(|stack| stack.backend == Backend::Compose);
@@ -93,7 +93,7 @@ impl AuditOptions {
     /// Refuses a fault on anything but a declared service of the audit's own stack, and draws the schedule of `chaos`.
     pub(super) fn choose_faults(&mut self, sender: &Sender, managed: Option<&Managed>) -> Result<(), AuditError> {
         let refuse = |why: String| Err(AuditError::Options(why));
-        let has_chaos = self.scenarios.contains(&Scenario::Chaos);
+        let has_chaos = self.scenarios.contains(&AuditScenario::Chaos);
         if !self.faults.is_empty() && !has_chaos {
             return refuse("--chaos-faults are what `chaos` injects; add it to --scenario".to_owned());
         } else if !self.planted.is_empty() && !managed.is_some_and(Managed::is_stand_in) {
@@ -110,7 +110,7 @@ impl AuditOptions {
             ));
         };
         let services: Vec<_> = managed.plan.started().map(|service| service.name.as_str()).collect();
-        let obstacle = |victim: &FaultTarget| match victim {
+        let obstacle = |target: &FaultTarget| match target {
             FaultTarget::Leader | FaultTarget::Follower if sender.leader_gauge.is_none() => {
                 Some("the sender file has no `metrics.leader`".to_owned())
             }
@@ -126,19 +126,19 @@ impl AuditOptions {
             }
             _ => None,
         };
-        let outage = self.scenarios.contains(&Scenario::DatabaseOutage).then_some(&FaultTarget::Database);
-        for victim in self.faults.iter().map(|fault| &fault.target).chain(outage) {
-            if let Some(why) = obstacle(victim) {
-                return refuse(format!("`{}` cannot be given a fault: {why}", victim.name()));
+        let outage = self.scenarios.contains(&AuditScenario::DatabaseOutage).then_some(&FaultTarget::Database);
+        for target in self.faults.iter().map(|fault| &fault.target).chain(outage) {
+            if let Some(why) = obstacle(target) {
+                return refuse(format!("`{}` cannot be given a fault: {why}", target.name()));
             }
         }
         if has_chaos && self.faults.is_empty() {
-            let mut victims: Vec<_> =
-                FaultTarget::ROLES.into_iter().filter(|victim| obstacle(victim).is_none()).collect();
-            if !victims.contains(&FaultTarget::Leader) {
-                victims.extend(managed.instances.iter().map(|(name, _)| FaultTarget::Service(name.clone())));
+            let mut targets: Vec<_> =
+                FaultTarget::ROLES.into_iter().filter(|target| obstacle(target).is_none()).collect();
+            if !targets.contains(&FaultTarget::Leader) {
+                targets.extend(managed.instances.iter().map(|(name, _)| FaultTarget::Service(name.clone())));
             }
-            self.faults = chaos(self.seed, self.chaos_duration, self.fault_duration, &victims);
+            self.faults = chaos(self.seed, self.chaos_duration, self.fault_duration, &targets);
         }
         Ok(())
     }

@@ -20,8 +20,8 @@ use loadline_plan::sender::CallbackShape;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::{net::TcpSocket, sync::oneshot};
 
+pub use self::log::CallbackProgress;
 use self::log::Log;
-pub use self::log::Progress;
 use crate::{Clock, Verifier};
 
 pub const BODY_LIMIT: usize = 64 << 10;
@@ -102,12 +102,12 @@ impl Receiver {
         self.shared.log().watch(id).hook = Some(hook);
     }
 
-    pub fn progress(&self, id: &str) -> Progress {
+    pub fn progress(&self, id: &str) -> CallbackProgress {
         self.shared.log().progress(id)
     }
 
     /// Waits until an execution's progress is no longer `seen`. One task at a time may wait for each.
-    pub async fn changed(&self, id: &Id, seen: Progress) -> Progress {
+    pub async fn changed(&self, id: &Id, seen: CallbackProgress) -> CallbackProgress {
         poll_fn(|context| {
             let mut log = self.shared.log();
             let watch = log.watch(id);

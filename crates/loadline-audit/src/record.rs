@@ -6,7 +6,7 @@ use loadline_net::authority;
 use loadline_observe::machine;
 use loadline_plan::sender::Sender;
 
-use crate::{AuditOptions, Clock, Scenario, session::Session};
+use crate::{AuditOptions, AuditScenario, Clock, session::Session};
 
 const LIMITATIONS: [&str; 6] = [
     "An audit can reveal losses and duplicates, but cannot prove that no race exists. It speaks only for the window watched.",
@@ -20,7 +20,7 @@ const LIMITATIONS: [&str; 6] = [
 pub(super) fn blank(sender: &Sender, options: &AuditOptions, run_id: String, clock: Clock) -> Audit {
     let (machine, promises) = (machine(), &sender.promises);
     let list = |items: Vec<String>| items.join(",");
-    let scenario = |scenario: &Scenario| ScenarioRecord {
+    let scenario = |scenario: &AuditScenario| ScenarioRecord {
         name: scenario.name().to_owned(),
         status: ScenarioStatus::Passed,
         reason: None,
@@ -96,7 +96,7 @@ pub(super) fn skip_all(audit: &mut Audit, reason: &str) {
 
 /// Each level is held to the gate by itself, so that a fast one cannot hide a slow one.
 pub(super) fn missed_gate(audit: &Audit, least: f64) -> Option<String> {
-    let levels = audit.cases().filter(|(case, _)| case.scenario == Scenario::Load.name());
+    let levels = audit.cases().filter(|(case, _)| case.scenario == AuditScenario::Load.name());
     let rates = levels.map(|(case, summary)| (&case.label, summary.throughput.unwrap_or(0.0)));
     let (label, rate) = rates.filter(|(_, rate)| *rate < least).min_by(|a, b| a.1.total_cmp(&b.1))?;
     let [rate, least] = [rate, least].map(show_number);

@@ -12,7 +12,7 @@ use loadline_config::{
     template::{RenderError, Value, Values},
 };
 use loadline_core::{failure, moment::Moment};
-use loadline_history::{Id, Outcome, Trigger};
+use loadline_history::{Id, Trigger, TriggerOutcome};
 use loadline_load::{Action, Called, Caller, Operation, Step};
 use loadline_net::{Address, Failure, Network, NetworkError, Reach, Request, basic_auth};
 use loadline_plan::sender::{Api, Given, Sender, SenderOperation};
@@ -41,7 +41,7 @@ pub struct Remote {
 pub struct Job(pub Vec<(String, Value<'static>)>);
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct ApiReply {
     pub started_at: Moment,
     pub ended_at: Moment,
     pub status: Option<u16>,
@@ -54,7 +54,7 @@ pub struct Reply {
 pub struct Triggered {
     pub trigger: Trigger,
     pub id: Option<Id>,
-    pub reply: Reply,
+    pub reply: ApiReply,
 }
 
 impl Job {
@@ -63,7 +63,7 @@ impl Job {
     }
 }
 
-impl Reply {
+impl ApiReply {
     /// Whether it failed before any byte of its last request was sent.
     fn is_unsent(&self) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.class().is_unsent())
@@ -99,7 +99,7 @@ impl Remote {
     }
 
     /// Goes on to the next instance while one cannot be reached, so that a dead one hides no status and strands no job.
-    pub async fn at_any(&self, call: impl AsyncFn(&Api) -> Option<Reply>) -> Option<Reply> {
+    pub async fn at_any(&self, call: impl AsyncFn(&Api) -> Option<ApiReply>) -> Option<ApiReply> {
         let (instances, first) = (&self.sender.instances, self.next_turn());
         let mut reply = None;
         for api in instances[first..].iter().chain(&instances[..first]) {
@@ -114,12 +114,12 @@ impl Remote {
         self.turn.replace(self.turn.get() + 1) % self.sender.instances.len()
     }
 
-    pub async fn call(&self, operation: &SenderOperation, job: &Job, more: Given<'_>) -> Reply {
+    pub async fn call(&self, operation: &SenderOperation, job: &Job, more: Given<'_>) -> ApiReply {
         self.perform(&operation.operation, operation.begin(self.seed, &job.0, more)).await
     }
 
     /// A bare request, with none of the sender's credentials.
-    pub async fn get(&self, address: &Address) -> Reply {
+    pub async fn get(&self, address: &Address) -> ApiReply {
         let mut request = Request::new(Method::GET, address.url.clone());
         let credentials = address.credentials.as_deref().and_then(|it| basic_auth(it).parse::<HeaderValue>().ok());
         request.headers.extend(credentials.map(|value| (header::AUTHORIZATION, value)));
@@ -128,7 +128,7 @@ impl Remote {
         self.perform(&operation, operation.begin(self.seed)).await
     }
 
-    async fn perform(&self, operation: &Operation, values: Result<Values, RenderError>) -> Reply {
+    async fn perform(&self, operation: &Operation, values: Result<Values, RenderError>) -> ApiReply {
         let started_at = self.clock.now();
         let Called { result, reply, captures } = match values {
             Ok(values) => self.caller.call(operation, values).await,
@@ -136,7 +136,7 @@ impl Remote {
         };
         let (status, body) = reply.unzip();
         let (failure, body) = (result.err(), body.unwrap_or_default());
-        Reply { started_at, ended_at: self.clock.now(), status, failure, body, captures }
+        ApiReply { started_at, ended_at: self.clock.now(), status, failure, body, captures }
     }
 
     pub async fn trigger(&self, job: &Job, correlation_id: &Id, sample: u32) -> Triggered {
@@ -149,23 +149,23 @@ impl Remote {
             request.is_ok_and(|request| request.method.is_idempotent())
         };
         let outcome = match (&operation.operation.steps[..], reply.status) {
-            _ if reply.failure.is_none() => Outcome::Accepted,
-            ([_], Some(300..500)) => Outcome::Refused,
+            _ if reply.failure.is_none() => TriggerOutcome::Accepted,
+            ([_], Some(300..500)) => TriggerOutcome::Refused,
             ([Step { action: Action::Http(only), .. }], None) if reply.is_unsent() && !is_idempotent(only) => {
-                Outcome::Refused
+                TriggerOutcome::Refused
             }
             // The work may have been committed before a 5xx, a reply that fails a check, or the failure of a later step.
-            _ => Outcome::Unknown,
+            _ => TriggerOutcome::Unknown,
         };
         let captured = reply.captures.iter().rfind(|(name, _)| name == "execution_id");
         let id = captured.map(|(_, id)| id.as_str().into()).or(self.sender.takes_ids.then(|| correlation_id.clone()));
         let error = reply.failure.as_ref().map(|failure| failure.class().as_str().into());
-        let Reply { started_at, ended_at, status: status_code, .. } = reply;
+        let ApiReply { started_at, ended_at, status: status_code, .. } = reply;
         Triggered { trigger: Trigger { started_at, ended_at, outcome, status_code, error }, id, reply }
     }
 
     /// Why a call failed, with the remedy and without secrets.
-    pub fn explain(&self, reply: &Reply) -> Option<String> {
+    pub fn explain(&self, reply: &ApiReply) -> Option<String> {
         let failure = reply.failure.as_ref()?;
         // Cut after redaction, or half of a secret could be left.
         let body = self.secrets.redact(String::from_utf8_lossy(&reply.body).trim());

@@ -7,11 +7,11 @@ use loadline_core::{
     fault::{Fault, FaultKind, FaultTarget},
     moment::Moment,
 };
-use loadline_history::{Act, CALM, Id, LeaderPoll, Next, Reply, ScenarioStatus, Scripted};
+use loadline_history::{Act, CALM, Id, LeaderPoll, Next, ReceiverReply, ScenarioStatus, Scripted};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Progress,
+    CallbackProgress,
     case::{ActiveCase, Opening},
     session::Session,
 };
@@ -35,7 +35,7 @@ impl Session<'_> {
         let promises = &self.remote.sender.promises;
         let hold = promises.lease + promises.reconcile_interval + Duration::from_secs(1);
         let failures = (1..=promises.waits().unwrap_or_default().len())
-            .filter(|_| matches!(promises.after(Reply::Answered(500), 1), Next::Retry { .. }))
+            .filter(|_| matches!(promises.after(ReceiverReply::Answered(500), 1), Next::Retry { .. }))
             .find(|count| (1..=*count).filter_map(|it| promises.wait_after(it)).sum::<Duration>() >= hold);
         let script = match failures {
             _ if hold < promises.reply_timeout || (hold <= LONGEST_HOLD && self.sets_reply_timeout()) => held_for(hold),
@@ -161,7 +161,7 @@ impl Session<'_> {
             && self.remote.sender.instances.len() > 1
         {
             let has_leader = |poll: &LeaderPoll| !poll.leaders().is_empty();
-            // The first roll call may have begun before the kill.
+            // The first poll may have begun before the kill.
             self.await_polls(2, has_leader).await.ok_or("no other instance took the lead within --timeout")?;
         }
         self.clock.sleep_until(until).await;
@@ -181,7 +181,7 @@ impl Session<'_> {
             let is_proved = match kind {
                 FaultKind::Kill => {
                     let ended = timeout(HANG_UP, self.receiver.changed(&id, progress)).await;
-                    ended.is_ok_and(|ended| ended.reply == Reply::HungUp)
+                    ended.is_ok_and(|ended| ended.reply == ReceiverReply::HungUp)
                 }
                 _ => holder.is_some() && is_held,
             };
@@ -197,11 +197,11 @@ impl Session<'_> {
     }
 
     /// Returns once the receiver is holding a new execution's callback.
-    async fn hold_callback(&self, held: &ActiveCase) -> Option<(Id, Progress)> {
+    async fn hold_callback(&self, held: &ActiveCase) -> Option<(Id, CallbackProgress)> {
         let number = held.members.borrow().len() as u32 + 1;
         let id = self.id_at(self.trigger(held, number, 1).await?)?;
-        let arrival = self.receiver.changed(&id, Progress::default());
+        let arrival = self.receiver.changed(&id, CallbackProgress::default());
         let progress = timeout(self.remote.sender.promises.timeout, arrival).await.ok()?;
-        (progress.reply == Reply::Open).then_some((id, progress))
+        (progress.reply == ReceiverReply::Open).then_some((id, progress))
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, future::ready, stream};
 use loadline_core::moment::Moment;
-use loadline_history::{Execution, Id, Next, Outcome, Reply, ScenarioStatus, Trigger};
+use loadline_history::{Execution, Id, Next, ReceiverReply, ScenarioStatus, Trigger, TriggerOutcome};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
-    Progress,
+    CallbackProgress,
     case::ActiveCase,
     session::{RATE_LIMIT_TRIES, Session},
 };
@@ -66,8 +66,13 @@ impl Session<'_> {
             own_id.iter().for_each(|id| self.receiver.expect(id, open.hook.clone()));
             // Recorded before it is sent, so that an interruption leaves it as unknown.
             let now = self.clock.now();
-            let sent =
-                Trigger { started_at: now, ended_at: now, outcome: Outcome::Unknown, status_code: None, error: None };
+            let sent = Trigger {
+                started_at: now,
+                ended_at: now,
+                outcome: TriggerOutcome::Unknown,
+                status_code: None,
+                error: None,
+            };
             let execution = Execution {
                 sample: number,
                 warmup: number == 0,
@@ -112,20 +117,20 @@ impl Session<'_> {
         self.history.borrow().executions[position].id.clone()
     }
 
-    pub fn expectation(&self, open: &ActiveCase, position: usize, progress: Progress) -> Expectation {
+    pub fn expectation(&self, open: &ActiveCase, position: usize, progress: CallbackProgress) -> Expectation {
         let promises = &self.remote.sender.promises;
         let history = self.history.borrow();
         let began = history.executions[position].owed_from(&history.cases[open.number()]);
         let (owes_callback, since, wait) = match progress {
-            Progress { attempts: 0, .. } => {
+            CallbackProgress { attempts: 0, .. } => {
                 let wait = if open.hook.script.is_empty() { promises.closed_port_wait() } else { Duration::ZERO };
                 (true, began, wait)
             }
-            Progress { accepted: true, at, .. } => (false, at, Duration::ZERO),
-            Progress { reply: Reply::Open, at, .. } => {
+            CallbackProgress { accepted: true, at, .. } => (false, at, Duration::ZERO),
+            CallbackProgress { reply: ReceiverReply::Open, at, .. } => {
                 (true, at, open.hook.script.iter().map(|reply| reply.delay).fold(promises.reply_timeout, Duration::max))
             }
-            Progress { reply, attempts, at, .. } => match promises.after(reply, attempts as usize) {
+            CallbackProgress { reply, attempts, at, .. } => match promises.after(reply, attempts as usize) {
                 Next::Retry { latest, .. } => (true, at, latest),
                 Next::GiveUp | Next::Unpromised => (false, at, Duration::ZERO),
             },
@@ -145,7 +150,7 @@ impl Session<'_> {
             if !owes_callback {
                 drop(slot.take());
             }
-            let is_held = progress.attempts > 0 && progress.reply == Reply::Open;
+            let is_held = progress.attempts > 0 && progress.reply == ReceiverReply::Open;
             let should_look = polled && !is_held && (!owes_callback || is_overdue || silence >= PATIENCE);
             if (should_look && self.look(open, &[position]).await.is_empty())
                 || is_overdue

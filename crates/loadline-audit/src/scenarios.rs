@@ -6,13 +6,13 @@ use loadline_core::{
     fault::{FaultKind, FaultTarget},
     units::show_duration,
 };
-use loadline_history::{Act, Call, Next, Reply, ScenarioStatus, Scripted};
+use loadline_history::{Act, ApiCall, Next, ReceiverReply, ScenarioStatus, Scripted};
 use loadline_net::Address;
 use tokio::net::TcpSocket;
 use url::Url;
 
 use crate::{
-    Job, Receiver, Scenario,
+    AuditScenario, Job, Receiver,
     case::Opening,
     sample::MOST_POLLED,
     session::{Session, own_url},
@@ -22,7 +22,7 @@ const SLOW_REPLIES: [Duration; 3] = [Duration::from_millis(100), Duration::from_
 const HEAD_START: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
-    pub async fn perform(&self, position: usize, scenario: Scenario) {
+    pub async fn perform(&self, position: usize, scenario: AuditScenario) {
         (self.progress)(&format!("Running {}", scenario.name()));
         self.current.set(Some(position));
         self.scenarios.borrow_mut()[position].started_at = Some(self.clock.now());
@@ -34,35 +34,35 @@ impl Session<'_> {
         tokio::join!(self.scrape(Some(scenario.name())), self.read_gauges());
     }
 
-    async fn play(&self, scenario: Scenario) -> Result<(), String> {
+    async fn play(&self, scenario: AuditScenario) -> Result<(), String> {
         let count = self.options.sample_count;
         match scenario {
-            Scenario::Baseline => self.baseline().await?,
-            Scenario::ControlPlane => self.control_plane().await?,
-            Scenario::SlowReceiver => self.slow_receiver().await?,
-            Scenario::Recurring => self.recurring().await?,
-            Scenario::Retry => self.retry().await?,
-            Scenario::DuplicateRace => self.duplicate_race().await?,
-            Scenario::CrashRecovery => self.one_fault(FaultKind::Kill, FaultTarget::Holder).await?,
-            Scenario::LeaderFailover => self.leader_failover().await?,
-            Scenario::DatabaseOutage => self.one_fault(FaultKind::Stop, FaultTarget::Database).await?,
-            Scenario::Chaos => self.chaos().await?,
-            Scenario::NoisyNeighbour => self.noisy_neighbour().await?,
-            Scenario::Capacity => self.capacity().await?,
-            Scenario::Smoke | Scenario::WarmSequential => {
+            AuditScenario::Baseline => self.baseline().await?,
+            AuditScenario::ControlPlane => self.control_plane().await?,
+            AuditScenario::SlowReceiver => self.slow_receiver().await?,
+            AuditScenario::Recurring => self.recurring().await?,
+            AuditScenario::Retry => self.retry().await?,
+            AuditScenario::DuplicateRace => self.duplicate_race().await?,
+            AuditScenario::CrashRecovery => self.one_fault(FaultKind::Kill, FaultTarget::Holder).await?,
+            AuditScenario::LeaderFailover => self.leader_failover().await?,
+            AuditScenario::DatabaseOutage => self.one_fault(FaultKind::Stop, FaultTarget::Database).await?,
+            AuditScenario::Chaos => self.chaos().await?,
+            AuditScenario::NoisyNeighbour => self.noisy_neighbour().await?,
+            AuditScenario::Capacity => self.capacity().await?,
+            AuditScenario::Smoke | AuditScenario::WarmSequential => {
                 let open = self.open(Opening::accepting(scenario.name())).await?;
                 open.polled.set(count <= MOST_POLLED);
-                if scenario == Scenario::WarmSequential {
+                if scenario == AuditScenario::WarmSequential {
                     self.sample(&open, 0, 1, None).await;
                 }
                 self.samples(&open, count, 1).await;
             }
-            Scenario::ColdWarm => {
+            AuditScenario::ColdWarm => {
                 let cold = self.open(Opening::accepting("cold")).await?;
                 self.samples(&cold, 1, 1).await;
                 self.samples(&self.reopen(&cold, "warm"), 1, 1).await;
             }
-            Scenario::Concurrent | Scenario::Load => {
+            AuditScenario::Concurrent | AuditScenario::Load => {
                 for &level in &self.options.concurrency {
                     (self.progress)(&format!("{}: concurrency {level}", scenario.name()));
                     let open = self.open(self.delayed(format!("concurrency {level}"))).await?;
@@ -87,7 +87,7 @@ impl Session<'_> {
         let Some(database) = &self.database else { return Ok(()) };
         let started_at = self.clock.now();
         let error = database.number("SELECT 1").await.err().map(|it| self.remote.secrets.redact(&it.to_string()));
-        self.observations.borrow_mut().api.push(Call {
+        self.observations.borrow_mut().api.push(ApiCall {
             scenario: self.scenario_name(),
             operation: "database".to_owned(),
             started_at,
@@ -134,7 +134,7 @@ impl Session<'_> {
             self.mark(ScenarioStatus::Skipped, reason);
             return Ok(());
         }
-        let promised = |status| sender.promises.after(Reply::Answered(status), 1);
+        let promised = |status| sender.promises.after(ReceiverReply::Answered(status), 1);
         let once = |label: String, act| Opening::new(label, &[Scripted::at_once(act), Scripted::ACCEPT]);
         // A status that must not be retried is followed by 204 too, so that a wrong retry ends there.
         let statuses = [500, 503, 429, 400].into_iter().filter(|status| promised(*status) != Next::Unpromised);

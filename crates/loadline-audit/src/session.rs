@@ -9,13 +9,13 @@ use std::{
 };
 
 use loadline_core::moment::Moment;
-use loadline_history::{Audit, Call, History, Observations, PREFLIGHT, ScenarioRecord, ScenarioStatus};
+use loadline_history::{ApiCall, Audit, History, Observations, PREFLIGHT, ScenarioRecord, ScenarioStatus};
 use loadline_load::Pacer;
 use loadline_observe::Database;
 use loadline_plan::sender::{Given, SenderOperation};
 use tokio::sync::RwLock;
 
-use crate::{Announce, AuditOptions, Clock, Job, Receiver, Remote, Reply, case::ActiveCase, fault::ManagedStack};
+use crate::{Announce, ApiReply, AuditOptions, Clock, Job, Receiver, Remote, case::ActiveCase, fault::ManagedStack};
 
 /// Some limiters refill only in whole seconds of silence, so all requests wait, and for a little over one.
 const RATE_LIMIT_PAUSE: Duration = Duration::from_millis(1100);
@@ -100,7 +100,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn met_rate_limit(&self, reply: &Reply) -> bool {
+    pub fn met_rate_limit(&self, reply: &ApiReply) -> bool {
         let is_limited = reply.status == Some(429) && reply.failure.is_some();
         if is_limited {
             self.paused_until.set(reply.ended_at + RATE_LIMIT_PAUSE);
@@ -115,8 +115,8 @@ impl<'a> Session<'a> {
         operation: &SenderOperation,
         job: &Job,
         more: Given<'_>,
-        seen: impl Fn(&Reply),
-    ) -> Reply {
+        seen: impl Fn(&ApiReply),
+    ) -> ApiReply {
         let mut tries = 0;
         loop {
             self.respect_rate_limit().await;
@@ -130,12 +130,12 @@ impl<'a> Session<'a> {
     }
 
     /// Runs an operation, and records it under its name.
-    pub async fn call(&self, operation: &SenderOperation, job: &Job) -> Reply {
+    pub async fn call(&self, operation: &SenderOperation, job: &Job) -> ApiReply {
         self.retry_on_429(operation, job, &[], |reply| self.record(&operation.operation.name, reply)).await
     }
 
-    pub fn record(&self, operation: &str, reply: &Reply) {
-        self.observations.borrow_mut().api.push(Call {
+    pub fn record(&self, operation: &str, reply: &ApiReply) {
+        self.observations.borrow_mut().api.push(ApiCall {
             scenario: self.scenario_name(),
             operation: operation.to_owned(),
             started_at: reply.started_at,
@@ -146,7 +146,7 @@ impl<'a> Session<'a> {
     }
 
     /// An error if the call failed, which names it and says why.
-    pub fn require(&self, operation: &str, reply: &Reply) -> Result<(), String> {
+    pub fn require(&self, operation: &str, reply: &ApiReply) -> Result<(), String> {
         self.remote.explain(reply).map_or(Ok(()), |why| Err(format!("`{operation}` failed: {why}")))
     }
 }

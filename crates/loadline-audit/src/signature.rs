@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName};
 use loadline_core::moment::Moment;
 use loadline_history::Signature;
-use loadline_plan::sender::{Algorithm, Part, Scheme, TimePlace};
+use loadline_plan::sender::{Algorithm, Scheme, SignedPart, TimePlace};
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
@@ -59,10 +59,10 @@ impl Verifier {
             let mut context = hmac::Context::with_key(key);
             for part in &scheme.content {
                 context.update(match part {
-                    Part::Text(text) => text.as_bytes(),
-                    Part::Header(name) => header(name)?.as_bytes(),
-                    Part::Timestamp => timestamp.unwrap_or_default().as_bytes(),
-                    Part::Body => body,
+                    SignedPart::Text(text) => text.as_bytes(),
+                    SignedPart::Header(name) => header(name)?.as_bytes(),
+                    SignedPart::Timestamp => timestamp.unwrap_or_default().as_bytes(),
+                    SignedPart::Body => body,
                 });
             }
             let expected = context.sign();

@@ -11,7 +11,7 @@ use loadline_plan::sender::{Managed, SenderFile};
 use loadline_stack::{Backend, Stack};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Announce, AuditError, AuditOptions, Clock, Scenario, Secrets, record::skip_all};
+use crate::{Announce, AuditError, AuditOptions, AuditScenario, Clock, Secrets, record::skip_all};
 
 /// The name under which a container reaches this machine.
 const HOST: &str = "host.docker.internal";
@@ -29,7 +29,7 @@ pub(super) fn lay_out(
     let lay_out = |it: &AuditOptions| file.lay_out(&choice, &it.inputs(), it.database_url.as_deref(), run_id);
     // Whether the backoff can be shortened depends on what the stack runs, and the stack is given the backoff.
     options.timings.stand_in = lay_out(options)?.is_stand_in();
-    let tests_lease = |scenario: &Scenario| scenario.injects_faults() || *scenario == Scenario::DuplicateRace;
+    let tests_lease = |scenario: &AuditScenario| scenario.injects_faults() || *scenario == AuditScenario::DuplicateRace;
     if options.timings.stand_in && options.scenarios.iter().any(tests_lease) {
         options.timings.lease.get_or_insert(STAND_IN_LEASE);
     }

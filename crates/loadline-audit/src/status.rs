@@ -4,10 +4,10 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use loadline_config::template::Value;
-use loadline_history::{Id, Outcome, ScenarioStatus, SenderTimes, State, Status};
+use loadline_history::{Id, ScenarioStatus, SenderTimes, State, Status, TriggerOutcome};
 use loadline_plan::sender::{Api, Given, SenderOperation};
 
-use crate::{Looked, Reply, case::ActiveCase, session::Session};
+use crate::{ApiReply, Looked, case::ActiveCase, session::Session};
 
 /// At volume and with no list, one execution in this many is looked up, and every one that was not delivered.
 const SAMPLING: usize = 25;
@@ -44,7 +44,8 @@ impl Session<'_> {
         for open in cases {
             self.current.set(open.scenario);
             // Nothing has followed these yet, and one may have only just arrived.
-            if open.members.borrow().iter().any(|at| self.outcome(*at) == Outcome::Unknown && self.is_owed(*at)) {
+            if open.members.borrow().iter().any(|at| self.outcome(*at) == TriggerOutcome::Unknown && self.is_owed(*at))
+            {
                 self.await_owed(&open).await;
             }
             let pending = self.look(&open, &self.unsettled(&open)).await;
@@ -64,23 +65,23 @@ impl Session<'_> {
         let is_wanted = |(number, position): &(usize, &usize)| {
             let execution = &history.executions[**position];
             let is_delivered = || execution.id.as_ref().is_some_and(|id| self.receiver.progress(id).accepted);
-            let is_unusual = || self.outcome(**position) == Outcome::Unknown || !is_delivered();
+            let is_unusual = || self.outcome(**position) == TriggerOutcome::Unknown || !is_delivered();
             self.is_owed(**position) && (wants_all || number % SAMPLING == 0 || is_unusual())
         };
         let members = members.iter().enumerate().filter(|_| self.remote.sender.status.is_some());
         members.filter(is_wanted).map(|(_, position)| *position).collect()
     }
 
-    fn outcome(&self, position: usize) -> Outcome {
+    fn outcome(&self, position: usize) -> TriggerOutcome {
         self.history.borrow().executions[position].outcome()
     }
 
     /// Whether the sender has taken it, as its reply or a callback shows, and has not been seen to finish with it.
     pub fn is_owed(&self, position: usize) -> bool {
         let is_taken = match self.outcome(position) {
-            Outcome::Accepted => true,
-            Outcome::Unknown => self.id_at(position).is_some_and(|id| self.receiver.progress(&id).attempts > 0),
-            Outcome::Refused => false,
+            TriggerOutcome::Accepted => true,
+            TriggerOutcome::Unknown => self.id_at(position).is_some_and(|id| self.receiver.progress(&id).attempts > 0),
+            TriggerOutcome::Refused => false,
         };
         is_taken && !self.is_settled(position)
     }
@@ -98,7 +99,7 @@ impl Session<'_> {
         let mut unseen: HashMap<_, _> = wanted.iter().filter_map(|at| Some((self.id_at(*at)?, *at))).collect();
         open.status_error.take();
         if api.list.is_some() && unseen.len() > if api.status.is_some() { pages } else { 0 } {
-            let note = |looked: Looked, reply: &Reply| {
+            let note = |looked: Looked, reply: &ApiReply| {
                 if let Some(position) = looked.id.as_ref().and_then(|id| unseen.remove(id)) {
                     self.note(position, looked, reply, open.polled.get());
                 }
@@ -122,7 +123,11 @@ impl Session<'_> {
     }
 
     /// Shows each of a job's executions to `visit`, for as long as it returns true.
-    pub async fn list(&self, open: &ActiveCase, mut visit: impl FnMut(Looked, &Reply) -> bool) -> Result<(), String> {
+    pub async fn list(
+        &self,
+        open: &ActiveCase,
+        mut visit: impl FnMut(Looked, &ApiReply) -> bool,
+    ) -> Result<(), String> {
         let sender = &self.remote.sender;
         let (Some(list), Some(shape)) = (&sender.instances[0].list, &sender.status) else { return Ok(()) };
         let size = shape.page_size;
@@ -146,12 +151,12 @@ impl Session<'_> {
         pick: fn(&Api) -> &Option<SenderOperation>,
         open: &ActiveCase,
         more: Given<'_>,
-    ) -> Option<Reply> {
-        let count = |_: &Reply| self.observations.borrow_mut().status_requests += 1;
+    ) -> Option<ApiReply> {
+        let count = |_: &ApiReply| self.observations.borrow_mut().status_requests += 1;
         self.remote.at_any(async |api| Some(self.retry_on_429(pick(api).as_ref()?, &open.job, more, count).await)).await
     }
 
-    fn note(&self, position: usize, Looked { state, text, times, .. }: Looked, reply: &Reply, polled: bool) {
+    fn note(&self, position: usize, Looked { state, text, times, .. }: Looked, reply: &ApiReply, polled: bool) {
         let execution = &mut self.history.borrow_mut().executions[position];
         let earlier = execution.status.as_ref();
         let pending_at = earlier.filter(|status| status.state == State::Pending).map(|status| status.seen_at);

@@ -17,14 +17,14 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::table::Table;
+pub use self::table::DataTable;
 use crate::{
     template::Scope,
     yaml::{At, YamlError, unknown},
 };
 
 /// The tables that a file has used. Templates name one by its position, so that each is sent to a generator once.
-pub type Tables = Arc<[Arc<Table>]>;
+pub type Tables = Arc<[Arc<DataTable>]>;
 
 const SIZE_LIMIT_MIB: u64 = 1024;
 const COLUMN_LIMIT: usize = 1000;
@@ -57,7 +57,7 @@ pub struct DataFile {
     format: Format,
     delimiter: Option<u8>,
     encoding: Option<&'static Encoding>,
-    table: OnceCell<Arc<Table>>,
+    table: OnceCell<Arc<DataTable>>,
 }
 
 fn size_of(path: &Path) -> Result<u64, String> {
@@ -96,7 +96,7 @@ impl DataSpec {
 }
 
 impl DataFile {
-    pub fn column(&self, name: &str) -> Result<(Arc<Table>, usize), String> {
+    pub fn column(&self, name: &str) -> Result<(Arc<DataTable>, usize), String> {
         let in_file = |why| format!("in `{}`: {why}", self.path.display());
         let table = match self.table.get() {
             Some(table) => table,
@@ -108,8 +108,8 @@ impl DataFile {
         Ok((table.clone(), find_column(&table.columns, name).map_err(in_file)?))
     }
 
-    fn load(&self, column: &str) -> Result<Table, String> {
-        let mut table = Table::new(self.path.clone(), self.size);
+    fn load(&self, column: &str) -> Result<DataTable, String> {
+        let mut table = DataTable::new(self.path.clone(), self.size);
         match self.format {
             Format::Csv => delimited::read(self, column, &mut table)?,
             Format::Jsonl => json_lines::read(self, &mut table)?,

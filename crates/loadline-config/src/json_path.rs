@@ -91,7 +91,7 @@ fn descend<'a>(json: &'a [u8], children: &[Child]) -> serde_json::Result<Option<
 
 /// An object's key, borrowed unless it holds escapes.
 #[derive(Deserialize)]
-pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub struct ObjectKey<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl<'de> Visitor<'de> for &Child {
     type Value = Option<&'de RawValue>;
@@ -102,7 +102,7 @@ impl<'de> Visitor<'de> for &Child {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        while let Some(Key(key)) = map.next_key()? {
+        while let Some(ObjectKey(key)) = map.next_key()? {
             match self {
                 Child::Name(name) if *name == key => found = Some(map.next_value()?),
                 _ => drop(map.next_value::<IgnoredAny>()?),

@@ -27,12 +27,12 @@ const NODE_LIMIT: usize = 200_000;
 
 /// A file's text, kept so that an error can be shown in its place.
 #[derive(Debug, Clone)]
-pub struct Source {
+pub struct YamlFile {
     path: PathBuf,
     text: String,
 }
 
-impl Source {
+impl YamlFile {
     pub fn new(path: impl Into<PathBuf>, text: impl Into<String>) -> Self {
         Self { path: path.into(), text: text.into() }
     }

@@ -25,7 +25,7 @@ const ERROR_DOUBT: f64 = 0.01;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Metric {
+pub enum ComparedMetric {
     SafeCapacity,
     Throughput,
     P50Ms,
@@ -38,7 +38,7 @@ pub enum Metric {
 
 /// A figure, which is only "at least" if a ceiling or a timeout cut it short.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub struct Reading {
+pub struct RunValue {
     pub value: f64,
     pub at_least: bool,
 }
@@ -61,7 +61,7 @@ fn failures(report: &Report) -> (u64, u64) {
     }
 }
 
-impl Metric {
+impl ComparedMetric {
     pub const ALL: [Self; 8] = [
         Self::SafeCapacity,
         Self::Throughput,
@@ -78,16 +78,16 @@ impl Metric {
     }
 
     /// `None` where the run did not measure it. An invalid run measures nothing.
-    pub fn read(self, report: &Report) -> Option<Reading> {
-        let exact = |value| Reading { value, at_least: false };
+    pub fn read(self, report: &Report) -> Option<RunValue> {
+        let exact = |value| RunValue { value, at_least: false };
         let percentile = |name: &str, value: Option<f64>| {
-            Some(Reading { value: value?, at_least: report.latency.at_least.iter().any(|listed| listed == name) })
+            Some(RunValue { value: value?, at_least: report.latency.at_least.iter().any(|listed| listed == name) })
         };
         let costs = report.resource_per_successful_operation.values();
         let is_search = report.profile == Profile::Discover;
         let reading = match self {
             Self::SafeCapacity => (is_search && report.sizing)
-                .then_some(Reading { value: report.safe_capacity, at_least: report.lower_bound }),
+                .then_some(RunValue { value: report.safe_capacity, at_least: report.lower_bound }),
             Self::Throughput => (!is_search).then(|| exact(report.throughput)),
             Self::P50Ms => percentile("p50", report.latency.p50_ms),
             Self::P95Ms => percentile("p95", report.latency.p95_ms),
@@ -145,7 +145,7 @@ pub struct Change {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Finding {
+pub enum MetricVerdict {
     /// Past the tolerance, with an interval that excludes no change.
     Worse,
     Better,
@@ -161,36 +161,36 @@ pub enum Finding {
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Difference {
-    pub metric: Metric,
+    pub metric: ComparedMetric,
     /// Whether it decides the outcome.
     pub gated: bool,
     /// Means over each side's valid runs, if all of them measured it.
-    pub baseline: Option<Reading>,
-    pub candidate: Option<Reading>,
+    pub baseline: Option<RunValue>,
+    pub candidate: Option<RunValue>,
     pub change: Option<Change>,
     /// How much worse it may be, in the change's own terms.
     pub tolerance: f64,
-    pub finding: Finding,
+    pub finding: MetricVerdict,
 }
 
 impl Difference {
-    fn of(metric: Metric, gated: bool, sides: [&[&Report]; 2], tolerance: Ratio) -> Self {
+    fn of(metric: ComparedMetric, gated: bool, sides: [&[&Report]; 2], tolerance: Ratio) -> Self {
         let readings = sides.map(|runs| {
             runs.iter().map(|run| metric.read(run)).collect::<Option<Vec<_>>>().filter(|readings| !readings.is_empty())
         });
         let values = readings.each_ref().map(|side| side.iter().flatten().map(|read| read.value).collect::<Vec<_>>());
         // Noise in a rate or a time is proportional to it, so these are compared as logarithms. 0 has none.
-        let logarithmic = metric != Metric::ErrorRate && values.iter().flatten().all(|value| *value > 0.0);
+        let logarithmic = metric != ComparedMetric::ErrorRate && values.iter().flatten().all(|value| *value > 0.0);
         let means = [0, 1].map(|side| {
             let mean = Mean::of(values[side].iter().map(|&value| if logarithmic { value.ln() } else { value }));
             match metric {
-                Metric::ErrorRate => mean.as_share_of(sides[side].iter().map(|run| failures(run).1).sum()),
+                ComparedMetric::ErrorRate => mean.as_share_of(sides[side].iter().map(|run| failures(run).1).sum()),
                 _ => mean,
             }
         });
         let [baseline, candidate] = [0, 1].map(|side| {
             let at_least = readings[side].as_ref()?.iter().any(|reading| reading.at_least);
-            Some(Reading { value: if logarithmic { means[side].value.exp() } else { means[side].value }, at_least })
+            Some(RunValue { value: if logarithmic { means[side].value.exp() } else { means[side].value }, at_least })
         });
         let mut difference = Self {
             metric,
@@ -199,16 +199,16 @@ impl Difference {
             candidate,
             change: None,
             tolerance: tolerance.get(),
-            finding: Finding::Unmeasured,
+            finding: MetricVerdict::Unmeasured,
         };
         let Some((baseline, candidate)) = baseline.zip(candidate) else { return difference };
-        if metric == Metric::ErrorRate {
+        if metric == ComparedMetric::ErrorRate {
             difference.tolerance = (tolerance.get() * baseline.value).max(ERROR_FLOOR);
         } else if baseline.value == 0.0 {
             return difference;
         }
         let scale = |gap: f64| match metric {
-            Metric::ErrorRate => gap,
+            ComparedMetric::ErrorRate => gap,
             _ if logarithmic => gap.exp_m1(),
             _ => gap / baseline.value,
         };
@@ -218,35 +218,35 @@ impl Difference {
             interval: Interval::between(means[0], means[1])
                 .map(|gap| Interval { low: scale(gap.low), high: scale(gap.high) }),
         });
-        difference.finding = difference.change.map_or(Finding::Bounded, |change| difference.judge(change));
+        difference.finding = difference.change.map_or(MetricVerdict::Bounded, |change| difference.judge(change));
         difference
     }
 
-    fn judge(&self, change: Change) -> Finding {
-        let Some(Interval { low, high }) = change.interval else { return Finding::Unrepeated };
-        let (harm, least_harm, most_harm, may_be_worse) = match self.metric.higher_is_better() {
+    fn judge(&self, change: Change) -> MetricVerdict {
+        let Some(Interval { low, high }) = change.interval else { return MetricVerdict::Unrepeated };
+        let (loss, least_loss, most_loss, may_be_worse) = match self.metric.higher_is_better() {
             true => (-change.estimate, -high, -low, change.bound == Bound::AtMost),
             false => (change.estimate, low, high, change.bound == Bound::AtLeast),
         };
         let may_be_better = change.bound != Bound::Exact && !may_be_worse;
-        let doubt = if self.metric == Metric::ErrorRate { ERROR_DOUBT } else { DOUBT };
-        if harm > self.tolerance && least_harm > 0.0 {
-            if may_be_better { Finding::Bounded } else { Finding::Worse }
+        let doubt = if self.metric == ComparedMetric::ErrorRate { ERROR_DOUBT } else { DOUBT };
+        if loss > self.tolerance && least_loss > 0.0 {
+            if may_be_better { MetricVerdict::Bounded } else { MetricVerdict::Worse }
         } else if may_be_worse {
-            Finding::Bounded
-        } else if harm < -self.tolerance && most_harm < 0.0 {
-            Finding::Better
-        } else if harm <= self.tolerance && most_harm <= self.tolerance + doubt {
-            Finding::WithinTolerance
+            MetricVerdict::Bounded
+        } else if loss < -self.tolerance && most_loss < 0.0 {
+            MetricVerdict::Better
+        } else if loss <= self.tolerance && most_loss <= self.tolerance + doubt {
+            MetricVerdict::WithinTolerance
         } else {
-            Finding::Noisy
+            MetricVerdict::Noisy
         }
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum ComparisonOutcome {
     NoRegression,
     Regression,
     Inconclusive,
@@ -254,7 +254,7 @@ pub enum Outcome {
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Comparison {
-    pub outcome: Outcome,
+    pub outcome: ComparisonOutcome,
     pub tolerance: Ratio,
     pub confidence: f64,
     /// Valid runs on each side.
@@ -270,24 +270,24 @@ pub struct Comparison {
 pub fn compare(baseline: &[&Report], candidate: &[&Report], tolerance: Ratio) -> Comparison {
     let valid = [baseline, candidate].map(|runs| runs.iter().copied().filter(|run| is_valid(run)).collect::<Vec<_>>());
     let all = valid.concat();
-    let mut differences = Vec::from(Metric::ALL.map(|metric| {
+    let mut differences = Vec::from(ComparedMetric::ALL.map(|metric| {
         let gated = all.first().is_some_and(|run| metric.gates(run));
         Difference::of(metric, gated, [&valid[0], &valid[1]], tolerance)
     }));
     differences.retain(|difference| difference.gated || difference.baseline.or(difference.candidate).is_some());
 
     let findings: Vec<_> = differences.iter().filter(|found| found.gated).map(|found| found.finding).collect();
-    let clear = |finding: &Finding| matches!(finding, Finding::Better | Finding::WithinTolerance);
+    let clear = |finding: &MetricVerdict| matches!(finding, MetricVerdict::Better | MetricVerdict::WithinTolerance);
     let unlike_workload = unlike_workload(&all);
     let invalid_runs = baseline.len() + candidate.len() - all.len();
     let outcome = if !unlike_workload.is_empty() {
-        Outcome::Inconclusive
-    } else if findings.contains(&Finding::Worse) {
-        Outcome::Regression
+        ComparisonOutcome::Inconclusive
+    } else if findings.contains(&MetricVerdict::Worse) {
+        ComparisonOutcome::Regression
     } else if invalid_runs == 0 && !findings.is_empty() && findings.iter().all(clear) {
-        Outcome::NoRegression
+        ComparisonOutcome::NoRegression
     } else {
-        Outcome::Inconclusive
+        ComparisonOutcome::Inconclusive
     };
     let [baseline_runs, candidate_runs] = valid.map(|runs| runs.len());
     Comparison {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    record::{Phase, Sample},
+    record::{Sample, StageRecord},
     resources::Role,
     rules::{Breach, MEMORY_HORIZON, Signal},
     trend::Trend,
@@ -56,12 +56,12 @@ pub struct MemoryDrift {
 
 impl Drift {
     /// `samples` are those of `phase`.
-    pub fn of(phase: &Phase, samples: &[&Sample]) -> Self {
+    pub fn of(stage: &StageRecord, samples: &[&Sample]) -> Self {
         let trend = |value: &dyn Fn(&Sample) -> Option<f64>| {
             let timed = samples
                 .iter()
-                .filter_map(|sample| Some((sample.at.duration_since(phase.started_at).as_secs_f64(), value(sample)?)));
-            Trend::of(timed.filter(|(seconds, _)| *seconds >= SETTLING * phase.window_seconds))
+                .filter_map(|sample| Some((sample.at.duration_since(stage.started_at).as_secs_f64(), value(sample)?)));
+            Trend::of(timed.filter(|(seconds, _)| *seconds >= SETTLING * stage.window_seconds))
         };
         let latency = trend(&|sample| sample.latency.p95_ms).map(|trend| LatencyDrift {
             early_p95_ms: trend.from,
@@ -69,7 +69,7 @@ impl Drift {
             p95_ms_per_hour: trend.per_second() * HOUR,
             rising: trend.is_rising && trend.growth() > (0.1 * trend.from).max(0.5),
         });
-        let operations = phase.requests.outcomes() as f64 / phase.window_seconds;
+        let operations = stage.requests.outcomes() as f64 / stage.window_seconds;
         let memory = |name: &String| {
             let bytes = |sample: &Sample| Some(sample.components.get(name)?.working_set_bytes? as f64);
             let trend = trend(&bytes)?;
@@ -79,19 +79,19 @@ impl Drift {
             // Growth that goes on across collections, each of which gives memory back, is not their garbage.
             let series: Vec<_> = samples.iter().filter_map(|sample| bytes(sample)).collect();
             let collections = series.windows(2).filter(|pair| pair[0] - pair[1] > notable).count();
-            let room = room(phase, name, *series.last()?).filter(|_| growing);
+            let room = room(stage, name, *series.last()?).filter(|_| growing);
             let drift = MemoryDrift {
                 early_bytes: trend.from,
                 late_bytes: trend.to,
                 bytes_per_hour: trend.per_second() * HOUR,
                 bytes_per_operation: (operations > 0.0).then(|| trend.per_second() / operations),
                 growing,
-                leak: growing && (collections >= 3 || phase.window_seconds >= COLLECTED_AFTER_SECONDS),
+                leak: growing && (collections >= 3 || stage.window_seconds >= COLLECTED_AFTER_SECONDS),
                 seconds_to_limit: room.map(|room| room / trend.per_second()),
             };
             Some((name.clone(), drift))
         };
-        let targets = phase.components.iter().filter(|(_, usage)| usage.role == Role::Target);
+        let targets = stage.components.iter().filter(|(_, usage)| usage.role == Role::Target);
         Self { latency, memory: targets.filter_map(|(name, _)| memory(name)).collect() }
     }
 
@@ -107,9 +107,9 @@ impl Drift {
 }
 
 /// The bytes that a component that holds `used` may still take.
-fn room(phase: &Phase, name: &str, used: f64) -> Option<f64> {
-    let own = phase.components.get(name)?.memory_limit_bytes.map(|limit| limit as f64 - used);
-    let host = phase.components.values().find(|usage| usage.role == Role::Host);
+fn room(stage: &StageRecord, name: &str, used: f64) -> Option<f64> {
+    let own = stage.components.get(name)?.memory_limit_bytes.map(|limit| limit as f64 - used);
+    let host = stage.components.values().find(|usage| usage.role == Role::Host);
     let free = host.and_then(|host| Some(host.memory_limit_bytes? as f64 - host.peak_working_set_bytes? as f64));
     Some(own.or(free)?.max(0.0))
 }
@@ -126,7 +126,7 @@ mod tests {
 
     /// A soak at 100/s, with the target's memory in MB at each second.
     fn soak(seconds: u64, mut megabytes: impl FnMut(f64) -> f64) -> Option<MemoryDrift> {
-        let phase = Phase {
+        let stage = StageRecord {
             window_seconds: seconds as f64,
             requests: Requests { succeeded: 100 * seconds, ..Requests::default() },
             components: [(
@@ -134,18 +134,18 @@ mod tests {
                 StageUsage { memory_limit_bytes: Some(4_000_000_000), ..StageUsage::default() },
             )]
             .into(),
-            ..Phase::default()
+            ..StageRecord::default()
         };
         let sample = |second| {
             let usage = Usage { working_set_bytes: Some((megabytes(second as f64) * 1e6) as u64), ..Usage::default() };
             Sample {
-                at: phase.started_at + Duration::from_secs(second),
+                at: stage.started_at + Duration::from_secs(second),
                 components: [("api".to_owned(), Box::new(usage))].into(),
                 ..Sample::default()
             }
         };
         let samples: Vec<_> = (1..=seconds).map(sample).collect();
-        Drift::of(&phase, &samples.iter().collect::<Vec<_>>()).memory.remove("api")
+        Drift::of(&stage, &samples.iter().collect::<Vec<_>>()).memory.remove("api")
     }
 
     #[test]

@@ -18,6 +18,6 @@ pub use again::{Unjudgeable, judge_again};
 pub use baseline::{Baseline, spread};
 pub use blame::explain;
 pub use neighbours::Neighbours;
-pub use parts::Part;
+pub use parts::GeneratorPart;
 pub use sampler::Sampler;
 pub use stage_judge::StageJudge;

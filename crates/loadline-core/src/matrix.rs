@@ -6,7 +6,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-pub use self::grid::{Capacity, Cell, HORIZONTAL_MARGIN, Need, Projection};
+pub use self::grid::{Capacity, GridCell, HORIZONTAL_MARGIN, Need, Projection};
 use crate::{
     objective::Slo,
     record::{Mode, Report, Verdict},
@@ -105,7 +105,7 @@ pub struct Conditions {
 
 /// One repeat of one cell.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trial {
+pub struct MatrixTrial {
     pub scenario: String,
     pub cpus: Amount,
     pub ram_gib: Amount,
@@ -115,10 +115,10 @@ pub struct Trial {
 
 impl Matrix {
     /// Every trial, shuffled by the seed so that drift in the host is not mistaken for an effect of size.
-    pub fn order(&self) -> Vec<Trial> {
+    pub fn order(&self) -> Vec<MatrixTrial> {
         let mut trials = Vec::new();
         for (scenario, cpus, ram_gib) in self.positions() {
-            let trial = |repeat| Trial { scenario: scenario.to_owned(), cpus, ram_gib, repeat };
+            let trial = |repeat| MatrixTrial { scenario: scenario.to_owned(), cpus, ram_gib, repeat };
             trials.extend((1..=self.repeats).map(trial));
         }
         fastrand::Rng::with_seed(self.seed).shuffle(&mut trials);
@@ -126,7 +126,7 @@ impl Matrix {
     }
 
     /// The trials still to run, in order. One that was cut short is run again; one that failed is finished.
-    pub fn remaining(&self) -> Vec<Trial> {
+    pub fn remaining(&self) -> Vec<MatrixTrial> {
         let mut trials = self.order();
         trials.retain(|trial| !self.entries.iter().any(|entry| entry.is_finished() && entry.trial == *trial));
         trials
@@ -168,7 +168,7 @@ fn ascending(amounts: &[Amount]) -> Vec<Amount> {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Status {
+pub enum CellStatus {
     Measured,
     LowerBound,
     /// Begun and not finished.
@@ -189,12 +189,12 @@ pub enum FixedLimit {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     #[serde(flatten)]
-    pub trial: Trial,
+    pub trial: MatrixTrial,
     pub gateway_cpus: Option<FixedLimit>,
     pub gateway_memory: Option<FixedLimit>,
     #[serde(default)]
-    pub runs: Vec<Run>,
-    pub status: Status,
+    pub runs: Vec<MatrixRun>,
+    pub status: CellStatus,
     /// With `idle`, its rates are counts of sessions.
     #[serde(default)]
     pub mode: Mode,
@@ -212,7 +212,7 @@ pub struct Entry {
 /// A discovery or a probe, with the path of its `report.json`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Run {
+pub struct MatrixRun {
     pub profile: String,
     pub report: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -226,13 +226,13 @@ pub struct Run {
 }
 
 impl Entry {
-    pub fn begun(trial: Trial) -> Self {
+    pub fn begun(trial: MatrixTrial) -> Self {
         Self {
             trial,
             gateway_cpus: None,
             gateway_memory: None,
             runs: Vec::new(),
-            status: Status::Incomplete,
+            status: CellStatus::Incomplete,
             mode: Mode::Open,
             safe_ops_s: None,
             last_stable_target: None,
@@ -245,7 +245,7 @@ impl Entry {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.status != Status::Incomplete
+        self.status != CellStatus::Incomplete
     }
 
     /// Takes in the trial's discovery, saved at `path`. An interrupted one leaves the entry incomplete.
@@ -255,19 +255,19 @@ impl Entry {
         self.mode = report.mode;
         self.discovery_saturation.clone_from(&report.saturation_reason);
         self.status = match report.verdict {
-            Verdict::Interrupted => Status::Incomplete,
-            Verdict::Invalid => Status::Failed(format!("invalid: {}", report.invalid_reasons.join("; "))),
-            Verdict::Failed => Status::Failed("no rate was stable".to_owned()),
-            Verdict::Passed if !report.sizing => Status::Failed("not a sizing scenario".to_owned()),
-            Verdict::Passed if report.lower_bound => Status::LowerBound,
-            Verdict::Passed => Status::Measured,
+            Verdict::Interrupted => CellStatus::Incomplete,
+            Verdict::Invalid => CellStatus::Failed(format!("invalid: {}", report.invalid_reasons.join("; "))),
+            Verdict::Failed => CellStatus::Failed("no rate was stable".to_owned()),
+            Verdict::Passed if !report.sizing => CellStatus::Failed("not a sizing scenario".to_owned()),
+            Verdict::Passed if report.lower_bound => CellStatus::LowerBound,
+            Verdict::Passed => CellStatus::Measured,
         };
-        let error = if let Status::Failed(reason) = &self.status { Some(reason.clone()) } else { None };
+        let error = if let CellStatus::Failed(reason) = &self.status { Some(reason.clone()) } else { None };
         let profile = report.profile.name().to_owned();
-        self.runs.push(Run { profile, report: Some(path.to_owned()), error, ..Run::default() });
-        if matches!(self.status, Status::Measured | Status::LowerBound) {
+        self.runs.push(MatrixRun { profile, report: Some(path.to_owned()), error, ..MatrixRun::default() });
+        if matches!(self.status, CellStatus::Measured | CellStatus::LowerBound) {
             self.safe_ops_s = Some(report.safe_capacity);
-            self.last_stable_target = report.stable().and_then(|phase| phase.target_rate).map(Rate::get);
+            self.last_stable_target = report.stable().and_then(|stage| stage.target_rate).map(Rate::get);
             self.first_unstable_target = report.first_unstable_rate.map(Rate::get);
             self.baseline_p95_ms = report.baseline_p95_ms;
             self.representative_report = Some(path.to_owned());
@@ -278,14 +278,14 @@ impl Entry {
     pub fn next_probe(&self, refine_steps: u32) -> Option<Rate> {
         let probes = self.runs.iter().filter(|run| run.target_rate.is_some()).count();
         let middle = f64::midpoint(self.last_stable_target?, self.first_unstable_target?);
-        (self.status == Status::Measured && probes < refine_steps as usize).then(|| Rate::clamped(middle))
+        (self.status == CellStatus::Measured && probes < refine_steps as usize).then(|| Rate::clamped(middle))
     }
 
     /// Takes in a fixed-rate probe at `rate`. It has no low-load stage of its own, so its p95 is held to the
     /// discovery's baseline. An interrupted one leaves the entry incomplete.
     pub fn record_probe(&mut self, rate: Rate, report: &Report, path: &str) {
         if report.verdict == Verdict::Interrupted {
-            self.status = Status::Incomplete;
+            self.status = CellStatus::Incomplete;
             return;
         }
         let duration = |millis: Option<f64>| Duration::try_from_secs_f64(millis? / 1e3).ok();
@@ -310,7 +310,7 @@ impl Entry {
                 (self.safe_ops_s, self.representative_report) = (safe, Some(path.to_owned()));
             }
         }
-        self.runs.push(Run {
+        self.runs.push(MatrixRun {
             profile: report.profile.name().to_owned(),
             report: Some(path.to_owned()),
             error: None,

@@ -164,17 +164,20 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub judged_again: bool,
     /// Indexes into `phases`: the stage that the result rests on, and the one at the failing edge.
-    pub stable_phase: Option<usize>,
-    pub unstable_phase: Option<usize>,
+    #[serde(rename = "stable_phase")]
+    pub stable_stage: Option<usize>,
+    #[serde(rename = "unstable_phase")]
+    pub unstable_stage: Option<usize>,
     /// The stage in which the safe capacity held under random arrivals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub proof_phase: Option<usize>,
+    #[serde(rename = "proof_phase")]
+    pub proof_stage: Option<usize>,
 
     /// Over all measured stages.
     pub requests: Requests,
     /// Failures by class over all measured stages, with a `total` when there are any.
     pub errors: BTreeMap<Class, u64>,
-    /// These three cover [`Report::headline_phases`].
+    /// These three cover [`Report::headline_stages`].
     pub throughput: f64,
     pub latency: Latency,
     #[serde(default)]
@@ -201,13 +204,14 @@ pub struct Report {
     pub rules: Rules,
     /// The low-load p95 that the relative latency rule compared with.
     pub baseline_p95_ms: Option<f64>,
-    pub phases: Vec<Phase>,
+    #[serde(rename = "phases")]
+    pub stages: Vec<StageRecord>,
     pub samples: Vec<Sample>,
 }
 
 impl Report {
     pub fn unit(&self) -> Unit {
-        let has_flows = || self.phases.iter().flat_map(|phase| &phase.operations).any(|it| !it.steps.is_empty());
+        let has_flows = || self.stages.iter().flat_map(|stage| &stage.operations).any(|it| !it.steps.is_empty());
         self.unit.unwrap_or_else(|| match self.mode {
             Mode::Idle => Unit::Sessions,
             _ if has_flows() => Unit::Flows,
@@ -216,36 +220,36 @@ impl Report {
         })
     }
 
-    pub fn proof(&self) -> Option<&Phase> {
-        self.phases.get(self.proof_phase?)
+    pub fn proof(&self) -> Option<&StageRecord> {
+        self.stages.get(self.proof_stage?)
     }
 
-    pub fn stable(&self) -> Option<&Phase> {
-        self.phases.get(self.stable_phase?)
+    pub fn stable(&self) -> Option<&StageRecord> {
+        self.stages.get(self.stable_stage?)
     }
 
-    pub fn unstable(&self) -> Option<&Phase> {
-        self.phases.get(self.unstable_phase?)
+    pub fn unstable(&self) -> Option<&StageRecord> {
+        self.stages.get(self.unstable_stage?)
     }
 
-    pub fn measured_phases(&self) -> impl Iterator<Item = &Phase> {
-        self.phases.iter().filter(|phase| phase.kind.is_measured())
+    pub fn measured_stages(&self) -> impl Iterator<Item = &StageRecord> {
+        self.stages.iter().filter(|stage| stage.kind.is_measured())
     }
 
     /// The stages that the headline figures describe. A search overloads its target on purpose, so only its
     /// stable stage speaks for it; blending in the others would give a latency that no user would see.
-    pub fn headline_phases(&self) -> Vec<&Phase> {
+    pub fn headline_stages(&self) -> Vec<&StageRecord> {
         match self.stable().or(self.unstable()) {
-            Some(phase) if matches!(self.profile, Profile::Discover | Profile::Spike) => vec![phase],
-            _ => self.measured_phases().collect(),
+            Some(stage) if matches!(self.profile, Profile::Discover | Profile::Spike) => vec![stage],
+            _ => self.measured_stages().collect(),
         }
     }
 
-    /// Each operation's tally over [`Report::headline_phases`].
+    /// Each operation's tally over [`Report::headline_stages`].
     pub fn headline_operations(&self) -> Vec<OperationTally> {
         let mut operations = Vec::new();
-        for phase in self.headline_phases() {
-            tally::merge_operations(&mut operations, &phase.operations);
+        for stage in self.headline_stages() {
+            tally::merge_operations(&mut operations, &stage.operations);
         }
         operations
     }
@@ -420,7 +424,7 @@ pub struct Settings {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum PhaseKind {
+pub enum StageKind {
     Warmup,
     /// A fixed stage, or one of a search's climb.
     #[default]
@@ -438,7 +442,7 @@ pub enum PhaseKind {
     Cooldown,
 }
 
-impl PhaseKind {
+impl StageKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Warmup => "warmup",
@@ -460,9 +464,9 @@ impl PhaseKind {
 /// One stage. A request belongs to the stage that scheduled it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Phase {
+pub struct StageRecord {
     pub name: String,
-    pub kind: PhaseKind,
+    pub kind: StageKind,
     /// `null` in a closed loop or a cool-down.
     pub target_rate: Option<Rate>,
     pub started_at: Timestamp,
@@ -499,7 +503,7 @@ pub struct Phase {
     pub operations: Vec<OperationTally>,
 }
 
-/// How a target under steady load came back from an upset.
+/// How a target under steady load came back from a spike or a fault.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Recovery {
     /// Whether it broke a rule at all.
@@ -509,10 +513,10 @@ pub struct Recovery {
     pub watched_seconds: f64,
 }
 
-impl Phase {
+impl StageRecord {
     /// Whether it shows how the target does at its rate, as a search's single requests and random arrivals do not.
     pub fn tries_its_rate(&self) -> bool {
-        self.kind.is_measured() && !matches!(self.kind, PhaseKind::Recovery | PhaseKind::Proof)
+        self.kind.is_measured() && !matches!(self.kind, StageKind::Recovery | StageKind::Proof)
     }
 
     /// The busiest target's share of its cores, or of one core for its busiest thread.
@@ -532,9 +536,10 @@ pub struct Sample {
     /// The end of the interval.
     pub at: Timestamp,
     pub seconds: f64,
-    /// The phase's name, and its index in `phases`.
+    /// The stage's name, and its position among the report's stages.
     pub stage: String,
-    pub phase: usize,
+    #[serde(rename = "phase")]
+    pub position: usize,
     pub target_rate: Option<Rate>,
     pub achieved_rate: f64,
     pub active_requests: u64,

@@ -16,7 +16,7 @@ use crate::{
     chance::is_clearly_commoner,
     failure,
     histogram::Histogram,
-    record::Phase,
+    record::StageRecord,
     tally::{Subject, Tally, Tick},
     units::Ratio,
 };
@@ -228,9 +228,9 @@ impl ReplyScreen {
     }
 
     /// Returns whether replies that were counted as failures have turned out to be healthy.
-    pub fn end_stage(&mut self, phase: &Phase) -> bool {
-        let (rate, mut was_wrong) = (phase.target_rate.map_or(0.0, f64::from), false);
-        for (subject, history) in self.histories.iter_mut().filter(|_| phase.kind.is_measured()) {
+    pub fn end_stage(&mut self, stage: &StageRecord) -> bool {
+        let (rate, mut was_wrong) = (stage.target_rate.map_or(0.0, f64::from), false);
+        for (subject, history) in self.histories.iter_mut().filter(|_| stage.kind.is_measured()) {
             let (unusual, all) = history.sample();
             let (replies, _) = (mem::take(&mut history.replies), mem::take(&mut history.successes));
             match self.usual.get_mut(subject) {
@@ -243,12 +243,12 @@ impl ReplyScreen {
                             .filter(|_| history.finding != Finding::Degraded && replies.come_slowly())
                             .take(room),
                     );
-                    if phase.stable {
+                    if stage.stable {
                         history.healthy = (history.healthy.0 + unusual, history.healthy.1 + all);
                     }
                     // A window that is used up gives nothing but apologies, at any rate.
                     let comes_at_low_load = rate <= history.low_load / 2.0
-                        && phase.tries_its_rate()
+                        && stage.tries_its_rate()
                         && unusual >= 3
                         && 10 * unusual < 9 * all;
                     if history.finding == Finding::Degraded
@@ -259,7 +259,7 @@ impl ReplyScreen {
                     }
                 }
                 None => {
-                    let Some((usual, unusual)) = replies.first_usual().filter(|_| phase.stable) else { continue };
+                    let Some((usual, unusual)) = replies.first_usual().filter(|_| stage.stable) else { continue };
                     (history.healthy, history.low_load) = ((unusual.min(all), all), rate);
                     self.usual.insert(subject.clone(), usual);
                 }
@@ -310,7 +310,7 @@ mod tests {
             let total = tally::total(&tick.operations);
             assert_eq!((tick.answered, total.latency.count()), (total.requests.succeeded, total.requests.succeeded));
             let (stable, target_rate) = (total.requests.failed == 0, Some(Rate::clamped(rate)));
-            was_wrong |= screen.end_stage(&Phase { stable, target_rate, ..Phase::default() });
+            was_wrong |= screen.end_stage(&StageRecord { stable, target_rate, ..StageRecord::default() });
             total.requests.failed
         });
         (failed, was_wrong)

@@ -15,9 +15,9 @@ mod stages;
 use std::time::Duration;
 
 use self::{
-    evidence::{Evidence, Outcome},
-    recovery::Recovery,
-    stages::{Purpose, StageBuilder},
+    evidence::{Evidence, TrialOutcome},
+    recovery::RecoveryCheck,
+    stages::{StageBuilder, StagePurpose},
 };
 use crate::{
     record::LimitRange,
@@ -43,7 +43,7 @@ pub enum Policy {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Settings {
+pub struct SearchSettings {
     pub policy: Policy,
     pub start: Option<Rate>,
     pub ceiling: Option<Rate>,
@@ -65,7 +65,7 @@ pub struct Settings {
     pub can_restart: bool,
 }
 
-impl Default for Settings {
+impl Default for SearchSettings {
     fn default() -> Self {
         Self {
             policy: Policy::Adaptive,
@@ -84,7 +84,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl SearchSettings {
     /// No budget below this could give an answer: a warm-up and a baseline, a rate that holds, and its proof.
     pub fn least_budget(&self) -> Duration {
         let stages = match self.policy {
@@ -96,16 +96,16 @@ impl Settings {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Step {
+pub enum SearchStep {
     Run(Stage),
     /// Restart the target, and then call [`Search::restarted`].
     Restart,
-    Done(Finding),
+    Done(SearchResult),
 }
 
 /// Stages are named by their position among those that the search asked for.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Finding {
+pub struct SearchResult {
     pub stable: Option<usize>,
     pub unstable: Option<usize>,
     /// The stage in which the safe capacity held under random arrivals.
@@ -135,7 +135,7 @@ pub struct Search {
     stages: StageBuilder,
     evidence: Evidence,
     progress: Progress,
-    recovery: Option<Recovery>,
+    recovery: Option<RecoveryCheck>,
     recorded: usize,
     restarts: u32,
     /// Since the search began.
@@ -143,7 +143,7 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: SearchSettings) -> Self {
         Self {
             progress: if settings.idle { Progress::Warming } else { Progress::Scouting },
             evidence: Evidence::new(&settings),
@@ -160,23 +160,25 @@ impl Search {
         self.stages.budget()
     }
 
-    pub fn next_step(&self) -> Step {
+    pub fn next_step(&self) -> SearchStep {
         let warmup = (self.progress == Progress::Warming).then(|| self.stages.warmup()).flatten();
         match (self.progress, warmup, &self.recovery) {
-            (Progress::Hopeless, ..) => Step::Done(Finding { unstable: Some(self.recorded - 1), ..Finding::default() }),
+            (Progress::Hopeless, ..) => {
+                SearchStep::Done(SearchResult { unstable: Some(self.recorded - 1), ..SearchResult::default() })
+            }
             (Progress::Scouting, ..) => self.within_budget(self.stages.scout(self.recorded)),
             (_, Some(warmup), _) => self.within_budget(warmup),
             (_, _, Some(recovery)) => match recovery.next(&self.stages, self.restarts > 0) {
-                recovery::Next::Try(stage) => self.within_budget(stage),
-                recovery::Next::Restart => Step::Restart,
-                recovery::Next::GiveUp(why) => self.give_up(why),
+                recovery::RecoveryStep::Try(stage) => self.within_budget(stage),
+                recovery::RecoveryStep::Restart => SearchStep::Restart,
+                recovery::RecoveryStep::GiveUp(why) => self.give_up(why),
             },
             _ => match self.searching_step() {
                 // The last stage's last request may have taken a limiter's last token.
-                Step::Run(stage) => {
+                SearchStep::Run(stage) => {
                     let gap =
                         stage.load.rate().map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate.get()));
-                    Step::Run(Stage { pause: stage.pause.max(gap), ..stage })
+                    SearchStep::Run(Stage { pause: stage.pause.max(gap), ..stage })
                 }
                 other => other,
             },
@@ -184,27 +186,27 @@ impl Search {
     }
 
     /// What is known so far, for a search that is cut short.
-    pub fn finding_so_far(&self) -> Finding {
+    pub fn finding_so_far(&self) -> SearchResult {
         let stable = self.evidence.stable().or_else(|| self.evidence.best_sustainable());
         let unstable = self.evidence.edge(stable);
         let restarts = (self.restarts > 0)
             .then(|| format!("The target jammed under overload, and was restarted {}.", times(self.restarts)));
-        Finding {
+        SearchResult {
             stable: stable.map(|trial| trial.position),
             unstable: unstable.map(|trial| trial.position),
             notes: restarts.into_iter().collect(),
-            ..Finding::default()
+            ..SearchResult::default()
         }
     }
 
     /// Takes the verdict on the stage that [`Search::next_step`] named, which ended `now` after the search began.
     pub fn record(&mut self, judged: &Judged, now: Duration) {
-        let (phase, position) = (&judged.phase, self.recorded);
+        let (stage, position) = (&judged.record, self.recorded);
         (self.recorded, self.now) = (position + 1, now);
         self.evidence.record(judged, position, now);
-        self.stages.learn(phase);
+        self.stages.learn(stage);
         self.progress = match self.progress {
-            Progress::Scouting if phase.stable || phase.generator_limit.is_some() => Progress::Warming,
+            Progress::Scouting if stage.stable || stage.generator_limit.is_some() => Progress::Warming,
             Progress::Scouting if position == 0 => Progress::Scouting,
             Progress::Scouting | Progress::Hopeless => Progress::Hopeless,
             Progress::Warming | Progress::Searching => Progress::Searching,
@@ -214,9 +216,9 @@ impl Search {
         }
         self.recovery = match self.recovery {
             Some(recovery) => recovery.after(judged),
-            None => Recovery::needed_after(judged, self.stages.latency()),
+            None => RecoveryCheck::needed_after(judged, self.stages.latency()),
         };
-        if self.recovery.is_some_and(Recovery::shows_harm) {
+        if self.recovery.is_some_and(RecoveryCheck::shows_harm) {
             self.evidence.note_harm();
         }
     }
@@ -232,15 +234,15 @@ impl Search {
         self.restarts += 1;
     }
 
-    fn searching_step(&self) -> Step {
+    fn searching_step(&self) -> SearchStep {
         match error_floor::find(&self.evidence, self.stages.settings.errors).filter(|_| self.stages.is_sequential()) {
-            Some(error_floor::Found::AtEveryLoad(finding)) => return Step::Done(finding),
-            Some(error_floor::Found::NeedsSamples(rate)) => {
-                return self.within_budget(self.stages.stage(Purpose::Hold, rate));
+            Some(error_floor::ErrorFloor::AtEveryLoad(finding)) => return SearchStep::Done(finding),
+            Some(error_floor::ErrorFloor::NeedsSamples(rate)) => {
+                return self.within_budget(self.stages.stage(StagePurpose::Hold, rate));
             }
             None => {}
         }
-        if !self.evidence.trials().any(|trial| trial.outcome == Outcome::Passed) {
+        if !self.evidence.trials().any(|trial| trial.outcome == TrialOutcome::Passed) {
             return self.first_stable_step();
         }
         match self.stages.settings.policy {
@@ -248,21 +250,22 @@ impl Search {
             Policy::Doubling { midpoints, .. } => {
                 let stage = doubling::next(&self.evidence, &self.stages, midpoints);
                 match stage {
-                    Some(stage) if stage.duration <= self.time_left() => Step::Run(stage),
-                    Some(_) => Step::Done(self.noting_budget(self.finding_so_far())),
-                    None => Step::Done(self.finding_so_far()),
+                    Some(stage) if stage.duration <= self.time_left() => SearchStep::Run(stage),
+                    Some(_) => SearchStep::Done(self.noting_budget(self.finding_so_far())),
+                    None => SearchStep::Done(self.finding_so_far()),
                 }
             }
         }
     }
 
     /// The first stable stage is the baseline, so the way down aims well under the limit, not at it.
-    fn first_stable_step(&self) -> Step {
-        let unloaded = self.evidence.trials().filter(|trial| trial.outcome == Outcome::Failed && trial.is_unloaded);
+    fn first_stable_step(&self) -> SearchStep {
+        let unloaded =
+            self.evidence.trials().filter(|trial| trial.outcome == TrialOutcome::Failed && trial.is_unloaded);
         let rate = match self.evidence.edge(None) {
             None => self.stages.start(),
             Some(edge) if (unloaded.count() >= 3 && !self.stages.settings.idle) || edge.rate <= self.stages.floor() => {
-                return Step::Done(self.finding_so_far());
+                return SearchStep::Done(self.finding_so_far());
             }
             Some(edge) if self.evidence.deserves_another_try(edge) => edge.rate,
             Some(edge) => {
@@ -271,18 +274,18 @@ impl Search {
                 sustained.map_or(lower, |rate| lower.min(Rate::clamped(rate / 2.0))).max(self.stages.floor())
             }
         };
-        self.within_budget(self.stages.stage(Purpose::Baseline, rate))
+        self.within_budget(self.stages.stage(StagePurpose::Baseline, rate))
     }
 
     fn time_left(&self) -> Duration {
         self.budget().map_or(Duration::MAX, |budget| budget.saturating_sub(self.now))
     }
 
-    fn within_budget(&self, stage: Stage) -> Step {
-        stages::shortened(stage, self.time_left()).map_or_else(|| self.out_of_time(), Step::Run)
+    fn within_budget(&self, stage: Stage) -> SearchStep {
+        stages::shortened(stage, self.time_left()).map_or_else(|| self.out_of_time(), SearchStep::Run)
     }
 
-    fn out_of_time(&self) -> Step {
+    fn out_of_time(&self) -> SearchStep {
         let budget = show_duration(self.budget().unwrap_or_default());
         let unwell = if self.recovery.is_some() { ", while the target had not recovered from an overload" } else { "" };
         let unshown = match self.evidence.stable() {
@@ -293,10 +296,10 @@ impl Search {
             format!("the budget of {budget} was too short to show that {unshown}{unwell}. Give a longer --budget");
         // A quick look that passed is no lower bound, since a rate far over the limit can pass one.
         let stable = self.evidence.stable().map(|trial| trial.position);
-        Step::Done(Finding { stable, inconclusive: Some(why), ..self.finding_so_far() })
+        SearchStep::Done(SearchResult { stable, inconclusive: Some(why), ..self.finding_so_far() })
     }
 
-    fn noting_budget(&self, mut finding: Finding) -> Finding {
+    fn noting_budget(&self, mut finding: SearchResult) -> SearchResult {
         let budget = show_duration(self.budget().unwrap_or_default());
         finding
             .notes
@@ -304,8 +307,8 @@ impl Search {
         finding
     }
 
-    fn give_up(&self, why: String) -> Step {
-        Step::Done(Finding { inconclusive: Some(why), ..self.finding_so_far() })
+    fn give_up(&self, why: String) -> SearchStep {
+        SearchStep::Done(SearchResult { inconclusive: Some(why), ..self.finding_so_far() })
     }
 }
 

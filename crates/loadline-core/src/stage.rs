@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    record::{Phase, PhaseKind},
+    record::{StageKind, StageRecord},
     schedule::{Arrivals, Load},
     units::Rate,
     work::WorkLog,
@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stage {
-    pub kind: PhaseKind,
+    pub kind: StageKind,
     pub load: Load,
     pub duration: Duration,
     /// Quiet time before it, for a target that is still sick.
@@ -22,7 +22,7 @@ pub struct Stage {
     pub burst: Option<Burst>,
     /// From when to time the target's recovery: the end of a burst, or the last fault.
     pub disturbance_end: Option<Duration>,
-    /// The longest that a flow pauses in all. The load takes this long to build up, and to die away after an upset.
+    /// The longest that a flow pauses in all. The load takes this long to build up, and to die away after a spike or a fault.
     pub ramp: Duration,
     /// In place of the run's.
     pub arrivals: Option<Arrivals>,
@@ -78,7 +78,7 @@ pub enum Leaving {
 }
 
 impl Stage {
-    pub fn new(kind: PhaseKind, load: Load, duration: Duration, judging: Judging) -> Self {
+    pub fn new(kind: StageKind, load: Load, duration: Duration, judging: Judging) -> Self {
         let [pause, ramp, refusing] = [Duration::ZERO; 3];
         Self {
             kind,
@@ -140,7 +140,7 @@ pub struct Busy {
 /// A finished stage: its record, and what a search learns from it besides.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Judged {
-    pub phase: Phase,
+    pub record: StageRecord,
     pub work: WorkLog,
     pub busy: Vec<Busy>,
     /// A sequential stage ran out of time before its verdict was beyond chance, and went by its totals as they stood.

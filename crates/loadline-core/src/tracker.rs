@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 
 pub use reading::{Combine, ComponentReading, Limits, MetricKind, MetricReading, Point, Reading, Readings};
 
-use self::{component::Component, metric::Metric};
+use self::{component::TrackedComponent, metric::TrackedMetric};
 use crate::resources::{Incident, IncidentKind, Observation, Role};
 
 /// Over a shorter span, the kernel's tick and the jitter of reading outweigh the rate.
@@ -29,8 +29,8 @@ const STALE_FOR: Duration = Duration::from_secs(45);
 #[derive(Debug, Default)]
 pub struct Tracker {
     observers: BTreeMap<String, Silence>,
-    components: BTreeMap<String, Component>,
-    metrics: BTreeMap<String, Metric>,
+    components: BTreeMap<String, TrackedComponent>,
+    metrics: BTreeMap<String, TrackedMetric>,
     incidents: Vec<Incident>,
     /// When each running target last had a fresh reading. One observer can be fresh for some and stuck on others.
     fresh_at: BTreeMap<String, Duration>,
@@ -96,8 +96,8 @@ impl Tracker {
 
     /// Starts every span anew at its source's next fresh reading, so that no rate reaches back before now.
     pub fn restart_spans(&mut self) {
-        self.components.values_mut().for_each(Component::restart_spans);
-        self.metrics.values_mut().for_each(Metric::restart_spans);
+        self.components.values_mut().for_each(TrackedComponent::restart_spans);
+        self.metrics.values_mut().for_each(TrackedMetric::restart_spans);
     }
 
     /// The time between a component's last two fresh readings. A fixture's is of no interest.

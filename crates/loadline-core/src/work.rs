@@ -21,7 +21,7 @@ const TICK_SECONDS: f64 = 0.1;
 
 /// One tick.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Point {
+pub struct WorkPoint {
     /// Its end, in seconds.
     pub at: f64,
     /// Requests that succeeded, and operations that failed.
@@ -42,7 +42,7 @@ pub struct Overload {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct WorkLog {
-    points: Vec<Point>,
+    points: Vec<WorkPoint>,
     /// For each point, whether the target was queueing or refusing.
     saturated: Vec<bool>,
     last_answer_at: f64,
@@ -52,7 +52,7 @@ pub struct WorkLog {
 }
 
 impl WorkLog {
-    pub fn push(&mut self, point: Point) {
+    pub fn push(&mut self, point: WorkPoint) {
         // A slow reply to a request from before the refusals began is no sign that they have ended.
         let is_straggler = self.refused_since > 0
             && point.quickest > 0.0
@@ -79,7 +79,7 @@ impl WorkLog {
 
     /// Adds the log of a stage that began `start` into the run.
     pub fn append(&mut self, stage: &Self, start: Duration) {
-        stage.points.iter().for_each(|point| self.push(Point { at: point.at + start.as_secs_f64(), ..*point }));
+        stage.points.iter().for_each(|point| self.push(WorkPoint { at: point.at + start.as_secs_f64(), ..*point }));
     }
 
     /// The position that the next point will have.
@@ -191,7 +191,12 @@ mod tests {
             left = if tick % period == 0 { most.min(left + renewal) } else { left };
             let answered = offered.min(left);
             left -= answered;
-            log.push(Point { at: tick as f64 / 10.0, answered, failed: offered - answered, ..Point::default() });
+            log.push(WorkPoint {
+                at: tick as f64 / 10.0,
+                answered,
+                failed: offered - answered,
+                ..WorkPoint::default()
+            });
         }
         log
     }
@@ -209,11 +214,11 @@ mod tests {
     fn stray_errors_are_no_overload() {
         let mut log = WorkLog::default();
         for tick in 1..=600 {
-            log.push(Point {
+            log.push(WorkPoint {
                 at: f64::from(tick) / 10.0,
                 answered: 10,
                 failed: (tick % 5 == 0).into(),
-                ..Point::default()
+                ..WorkPoint::default()
             });
         }
         assert_eq!((log.overload_since(0, 0), log.borrowed(0.0, |_| true)), (None, 0.0));

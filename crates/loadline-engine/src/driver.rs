@@ -1,11 +1,11 @@
 //! The one stage driver: offers a stage's load, feeds ticks and readings to the judge, and records the result.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use loadline_core::{
-    judge::{Baseline, Part, Sampler, StageJudge},
-    record::{Phase, PhaseKind, Report},
+    judge::{Baseline, GeneratorPart, Sampler, StageJudge},
+    record::{Report, StageKind, StageRecord},
     replies::{ReplyScreen, UsualReplies},
     resources::{Incident, IncidentKind, Observation},
     search::Search,
@@ -16,7 +16,7 @@ use loadline_load::Progress;
 use loadline_net::Failure;
 use loadline_observe::{Observers, own_cpu_time};
 use loadline_report::Event;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 /// After an interruption, requests in flight get this long to end.
@@ -37,7 +37,7 @@ pub type Listener<'a> = &'a mut dyn FnMut(Event<'_>);
 #[expect(async_fn_in_trait, reason = "a run stays on one thread")]
 pub trait LoadSource {
     /// Returns the instant that due times count from.
-    fn begin(&mut self, stage: &Stage) -> Instant;
+    fn begin(&mut self, stage: &Stage) -> std::time::Instant;
     async fn next(&mut self) -> Progress;
     fn leave(&mut self, leaving: Leaving);
     fn expect(&mut self, _: &UsualReplies) {}
@@ -45,7 +45,7 @@ pub trait LoadSource {
     fn shed(&mut self) {}
 
     /// What each generator has done in this stage, where they are other processes.
-    fn parts(&self) -> &[Part] {
+    fn parts(&self) -> &[GeneratorPart] {
         &[]
     }
 
@@ -109,7 +109,7 @@ impl<G: LoadSource> Driver<G> {
         if !self.interrupt.is_cancelled() {
             Baseline::learn(&mut self.baseline, &judged);
             search.record(&judged, began.elapsed());
-            if self.replies.as_mut().is_some_and(|replies| replies.end_stage(&judged.phase)) {
+            if self.replies.as_mut().is_some_and(|replies| replies.end_stage(&judged.record)) {
                 listener(Event::Notice(
                     "the replies that were counted as degraded come at low load too, so the search begins again",
                 ));
@@ -130,24 +130,24 @@ impl<G: LoadSource> Driver<G> {
         self.note(incidents, listener);
 
         let cpu_before = own_cpu_time();
-        let start = self.generator.begin(stage);
+        let start = Instant::from_std(self.generator.begin(stage));
         let started_at = Timestamp::now() + start.saturating_duration_since(Instant::now());
         let interval = self.report.settings.interval;
-        let mut sampler = Sampler::new(stage, name, self.report.phases.len(), started_at, interval);
+        let mut sampler = Sampler::new(stage, name, self.report.stages.len(), started_at, interval);
         let (mut interval_end, mut has_left, mut abandon_at) = (interval, false, None);
         let (mut saved_at, mut has_lost_generator, mut was_abandoned) = (start, false, false);
         loop {
             let progress = tokio::select! {
                 progress = self.generator.next() => Some(progress),
                 () = self.interrupt.cancelled(), if abandon_at.is_none() => {
-                    abandon_at = Some(tokio::time::Instant::now() + GRACE);
+                    abandon_at = Some(Instant::now() + GRACE);
                     None
                 }
-                () = sleep_until(self.deadline.unwrap_or(start).into()), if self.deadline.is_some() && abandon_at.is_none() => {
-                    abandon_at = Some(tokio::time::Instant::now() + GRACE);
+                () = sleep_until(self.deadline.unwrap_or(start)), if self.deadline.is_some() && abandon_at.is_none() => {
+                    abandon_at = Some(Instant::now() + GRACE);
                     None
                 }
-                () = sleep_until(abandon_at.unwrap_or(start.into())), if abandon_at.is_some() => {
+                () = sleep_until(abandon_at.unwrap_or(start)), if abandon_at.is_some() => {
                     self.generator.abandon();
                     was_abandoned = true;
                     abandon_at = abandon_at.map(|at| at + 100 * GRACE);
@@ -205,14 +205,14 @@ impl<G: LoadSource> Driver<G> {
         self.baseline = judge.baseline().cloned();
         let mut judged = judge.finish(name, started_at, self.generator.parts());
         let is_interrupted = abandon_at.is_some() && self.interrupt.is_cancelled();
-        if is_interrupted || (was_abandoned && judged.phase.stable) {
+        if is_interrupted || (was_abandoned && judged.record.stable) {
             let reason = if is_interrupted { "interrupted" } else { "the budget ended before its replies had come" };
-            (judged.phase.stable, judged.phase.reason) = (false, Some(reason.to_owned()));
+            (judged.record.stable, judged.record.reason) = (false, Some(reason.to_owned()));
         }
-        if !judged.phase.stable {
+        if !judged.record.stable {
             self.generator.shed();
         }
-        self.report.phases.push(judged.phase.clone());
+        self.report.stages.push(judged.record.clone());
         judged
     }
 
@@ -221,15 +221,15 @@ impl<G: LoadSource> Driver<G> {
         let (started_at, start) = (Timestamp::now(), Instant::now());
         self.interrupt.run_until_cancelled(sleep(duration)).await;
         self.observe(listener).await;
-        self.report.phases.push(Phase {
-            name: PhaseKind::Cooldown.name().to_owned(),
-            kind: PhaseKind::Cooldown,
+        self.report.stages.push(StageRecord {
+            name: StageKind::Cooldown.name().to_owned(),
+            kind: StageKind::Cooldown,
             started_at,
             ended_at: started_at + start.elapsed(),
             planned_seconds: duration.as_secs_f64(),
             window_seconds: start.elapsed().as_secs_f64(),
             stable: true,
-            ..Phase::default()
+            ..StageRecord::default()
         });
     }
 
@@ -254,10 +254,8 @@ impl<G: LoadSource> Driver<G> {
     }
 
     fn drop_intended(&self, incidents: &mut Vec<Incident>) {
-        // An observer's name ends with its component's.
-        let is_intended = |incident: &Incident| {
-            self.faulted.iter().any(|service| incident.subject.rsplit(' ').next() == Some(service))
-        };
+        let is_intended =
+            |incident: &Incident| self.faulted.iter().any(|service| self.observers.concerns(incident, service));
         incidents.retain(|incident| incident.kind == IncidentKind::OomKill || !is_intended(incident));
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 use loadline_core::{
     clock::RemoteClock,
-    judge::Part,
+    judge::GeneratorPart,
     merge::{Handover, Merger},
     record::GeneratorRecord,
     resources::{Incident, IncidentKind},
@@ -19,7 +19,7 @@ use loadline_core::{
     wire::{ConnectionInfo, ControllerMessage, GeneratorMessage, HEARTBEAT, Host, SILENCE},
 };
 use loadline_net::Failure;
-use loadline_stack::generators::{Heard, Job, Link, stream::frame};
+use loadline_stack::generators::{Heard, KubernetesJob, Link, stream::frame};
 pub use setup::FleetError;
 use tokio::{sync::mpsc, time::timeout};
 
@@ -31,7 +31,7 @@ const LONGEST_LEAD: Duration = Duration::from_secs(1);
 pub struct Fleet {
     members: Vec<Member>,
     /// One for each member, for the current stage.
-    pub parts: Vec<Part>,
+    pub parts: Vec<GeneratorPart>,
     pub losses: Vec<Incident>,
     pub sequencer: StageSequencer,
     merger: Merger<Failure>,
@@ -41,7 +41,7 @@ pub struct Fleet {
     epoch: Instant,
     wait: Duration,
     /// After `members`, so that the generators are told to stop before their pods are deleted.
-    job: Option<Job>,
+    job: Option<KubernetesJob>,
 }
 
 #[derive(Default)]
@@ -84,7 +84,7 @@ impl Fleet {
     }
 
     pub fn records(&self) -> Vec<GeneratorRecord> {
-        let record = |(member, part): (&Member, &Part)| {
+        let record = |(member, part): (&Member, &GeneratorPart)| {
             let record = GeneratorRecord {
                 name: part.name.clone(),
                 threads: member.threads,

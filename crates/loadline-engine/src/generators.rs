@@ -7,7 +7,7 @@ use std::{
 };
 
 use loadline_core::{
-    judge::Part,
+    judge::GeneratorPart,
     replies::UsualReplies,
     resources::Incident,
     schedule::Shard,
@@ -153,7 +153,7 @@ impl LoadSource for Generators {
         }
     }
 
-    fn parts(&self) -> &[Part] {
+    fn parts(&self) -> &[GeneratorPart] {
         if let Self::Fleet(fleet) = self { &fleet.parts } else { &[] }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use loadline_core::{
-    matrix::{Entry, FixedLimit, Matrix, Status, Trial},
+    matrix::{CellStatus, Entry, FixedLimit, Matrix, MatrixTrial},
     record::Profile,
     tracker::Limits,
     units::{Rate, show_bytes},
@@ -26,12 +26,12 @@ pub struct Cells<'a> {
 }
 
 impl Cells<'_> {
-    fn scenario(&self, trial: &Trial) -> &Scenario {
+    fn scenario(&self, trial: &MatrixTrial) -> &Scenario {
         self.plan.scenarios.iter().find(|it| it.name == trial.scenario).expect("a matrix has its plan's scenarios")
     }
 
     /// The discovery of a trial, or its probe at a rate, which has this number.
-    pub fn spec(&self, matrix: &Matrix, trial: &Trial, probe: Option<(u32, Rate)>) -> Result<RunSpec, SpecError> {
+    pub fn spec(&self, matrix: &Matrix, trial: &MatrixTrial, probe: Option<(u32, Rate)>) -> Result<RunSpec, SpecError> {
         let mut overrides = self.overrides.clone();
         if let Some((_, rate)) = probe {
             let duration = Some(overrides.pacing.fixed_stage().unwrap_or(PROBE));
@@ -53,7 +53,7 @@ impl Cells<'_> {
     }
 
     /// How long a trial takes if its limit lies two thirds of the way up its doublings.
-    pub fn estimate(&self, trial: &Trial, probes: u32) -> Duration {
+    pub fn estimate(&self, trial: &MatrixTrial, probes: u32) -> Duration {
         let pacing = self.overrides.pacing.over(*self.scenario(trial).pacing_for(Profile::Discover));
         let Some(stage) = pacing.fixed_stage() else { return STACK_START + 4 * PROBE + probes * (STACK_START + PROBE) };
         let range = pacing.max_rate.zip(pacing.start_rate);
@@ -85,7 +85,7 @@ impl Cells<'_> {
 
     async fn trial(
         &self,
-        trial: &Trial,
+        trial: &MatrixTrial,
         matrix: &mut Matrix,
         runner: &mut Runner,
         save: impl Fn(&Matrix) -> Result<(), ReportError>,
@@ -111,8 +111,8 @@ impl Cells<'_> {
                         Some(rate) => entry.record_probe(rate, &report, &path),
                     }
                 }
-                Measured::Interrupted => entry.status = Status::Incomplete,
-                Measured::Skipped(reason) => entry.status = Status::Failed(format!("skipped: {reason}")),
+                Measured::Interrupted => entry.status = CellStatus::Incomplete,
+                Measured::Skipped(reason) => entry.status = CellStatus::Failed(format!("skipped: {reason}")),
                 Measured::NotStarted(error) if rate.is_some() => {
                     runner.sinks.send(Event::Progress(&format!("{error}\nThe cell keeps what it has measured.")));
                     matrix.record(entry);
@@ -121,13 +121,13 @@ impl Cells<'_> {
                 // Too little memory to start in is a result for the cell. The log stays out of the record.
                 Measured::NotStarted(error) => {
                     runner.sinks.send(Event::Progress(&error.to_string()));
-                    entry.status = Status::Failed("a service did not start".to_owned());
+                    entry.status = CellStatus::Failed("a service did not start".to_owned());
                 }
             }
             rate = entry.next_probe(matrix.refine_steps);
             // Until its last probe it is unfinished, so that a killed matrix resumes here.
             matrix.record(Entry {
-                status: if rate.is_some() { Status::Incomplete } else { entry.status.clone() },
+                status: if rate.is_some() { CellStatus::Incomplete } else { entry.status.clone() },
                 ..entry.clone()
             });
             save(matrix)?;
@@ -139,7 +139,7 @@ impl Cells<'_> {
     }
 }
 
-pub fn describe(trial: &Trial, matrix: &Matrix) -> String {
+pub fn describe(trial: &MatrixTrial, matrix: &Matrix) -> String {
     let repeat = if matrix.repeats > 1 { format!(", repeat {}", trial.repeat) } else { String::new() };
     format!("{}: {} with {} CPU and {} GiB{repeat}", trial.scenario, matrix.service, trial.cpus, trial.ram_gib)
 }

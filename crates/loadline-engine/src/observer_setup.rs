@@ -21,7 +21,7 @@ pub struct Targets {
     pub started: Vec<u32>,
 }
 
-pub struct Found {
+pub struct StartedObservers {
     pub observers: Observers,
     /// Why a local target is not among them.
     pub notes: Vec<String>,
@@ -33,7 +33,7 @@ pub async fn start(
     spec: &RunSpec,
     stack: Option<&Stack>,
     Targets { origins, started }: &Targets,
-) -> Result<Found, ObserveError> {
+) -> Result<StartedObservers, ObserveError> {
     let (pid, cluster) = (spec.observing.pid, &spec.observing.cluster);
     let mut sources = named(spec, stack, cluster)?;
     sources.extend(pid.map(|pid| Source::Process { component: "target".to_owned(), role: Role::Target, pid }));
@@ -91,7 +91,7 @@ pub async fn start(
         observers.set_limits(&component.name, component.limits);
     }
     let machines = observers.target_machines().chain(is_here.then(|| this_host().machine)).collect();
-    Ok(Found { observers, notes, machines })
+    Ok(StartedObservers { observers, notes, machines })
 }
 
 /// The sources that the plan asks for.

@@ -2,14 +2,12 @@
 
 mod prepare;
 
-use std::time::Instant;
-
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use loadline_core::{
     conclude::{Ending, conclude, fixed_finding},
-    record::{GeneratorRecord, Phase, Report},
-    search::{Finding, Search, Step},
+    record::{GeneratorRecord, Report, StageRecord},
+    search::{Search, SearchResult, SearchStep},
     stage::Stage,
     tally::Tally,
     units::to_millis,
@@ -19,6 +17,7 @@ use loadline_net::{Failure, descriptor_limit};
 use loadline_plan::{RunSpec, Stages};
 use loadline_report::Event;
 use loadline_stack::{Stack, StackError};
+use tokio::time::Instant;
 
 use crate::{
     Driver, Listener, SetupError, faults,
@@ -45,7 +44,7 @@ impl Run {
         let finding = match self.spec.stages.stages.clone() {
             Stages::Fixed(stages) => {
                 let inconclusive = self.fixed(&stages, listener).await.err().map(|error| error.to_string());
-                Finding { inconclusive, ..fixed_finding(&self.driver.report.phases) }
+                SearchResult { inconclusive, ..fixed_finding(&self.driver.report.stages) }
             }
             Stages::Search(settings) => self.search(Search::new(settings), listener).await,
         };
@@ -91,19 +90,19 @@ impl Run {
                 OptionFuture::from(stack.map(|stack| faults::inject(stack, &self.spec.scenario.faults, &over)));
             let ((), faults) = tokio::join!(load, faults);
             self.driver.report.faults.extend(faults.into_iter().flatten());
-            self.checkpoint(&fixed_finding(&self.driver.report.phases), listener);
+            self.checkpoint(&fixed_finding(&self.driver.report.stages), listener);
         }
     }
 
-    async fn search(&mut self, mut search: Search, listener: Listener<'_>) -> Finding {
+    async fn search(&mut self, mut search: Search, listener: Listener<'_>) -> SearchResult {
         let began = Instant::now();
         while !self.driver.must_stop() {
             match search.next_step() {
-                Step::Run(stage) => {
+                SearchStep::Run(stage) => {
                     self.driver.search_stage(&mut search, &stage, began, listener).await;
                     self.checkpoint(&search.finding_so_far(), listener);
                 }
-                Step::Restart => {
+                SearchStep::Restart => {
                     listener(Event::Notice("the target is jammed, so its services are being restarted"));
                     let interrupt = self.driver.interrupt.clone();
                     if let Some(Err(error)) = interrupt.run_until_cancelled(self.restart()).await {
@@ -111,11 +110,11 @@ impl Run {
                             "the target jammed, and could not be restarted: {}",
                             error.to_string().lines().next().unwrap_or_default()
                         );
-                        return Finding { inconclusive: Some(why), ..search.finding_so_far() };
+                        return SearchResult { inconclusive: Some(why), ..search.finding_so_far() };
                     }
                     search.restarted(began.elapsed());
                 }
-                Step::Done(finding) => return finding,
+                SearchStep::Done(finding) => return finding,
             }
         }
         search.finding_so_far()
@@ -129,12 +128,12 @@ impl Run {
         Ok(())
     }
 
-    fn checkpoint(&mut self, finding: &Finding, listener: Listener<'_>) {
+    fn checkpoint(&mut self, finding: &SearchResult, listener: Listener<'_>) {
         self.conclude(finding, Ending::Unfinished);
         listener(Event::StageEnded(&self.driver.report));
     }
 
-    fn conclude(&mut self, finding: &Finding, ending: Ending) {
+    fn conclude(&mut self, finding: &SearchResult, ending: Ending) {
         let Driver { report, baseline, cpu, generator, .. } = &mut self.driver;
         report.finished_at = Timestamp::now();
         report.baseline_p95_ms = baseline.as_ref().map(|baseline| to_millis(baseline.p95()));
@@ -145,7 +144,7 @@ impl Run {
         report.generators = match generator {
             Generators::Fleet(fleet) => fleet.records(),
             Generators::Local(_) => {
-                let total: Tally = report.measured_phases().map(Phase::total).collect::<Vec<_>>().iter().sum();
+                let total: Tally = report.measured_stages().map(StageRecord::total).collect::<Vec<_>>().iter().sum();
                 let record = GeneratorRecord {
                     name: "local".to_owned(),
                     threads: report.settings.threads,

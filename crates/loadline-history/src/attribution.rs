@@ -4,14 +4,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{Callback, Case, Execution, History, Id, Outcome, Unreadable};
+use crate::{Callback, Case, Execution, History, Id, TriggerOutcome, Unreadable};
 
 impl History {
     /// Gives each trigger whose reply was lost the id of a callback that no other trigger accounts for. No trigger
     /// may be in flight.
     pub fn settle_unknown_triggers(&mut self, callbacks: &[Callback]) {
         let is_open = |execution: &Execution| {
-            execution.id.is_none() && execution.trigger.as_ref().is_some_and(|it| it.outcome == Outcome::Unknown)
+            execution.id.is_none() && execution.trigger.as_ref().is_some_and(|it| it.outcome == TriggerOutcome::Unknown)
         };
         if !self.executions.iter().any(is_open) {
             return;

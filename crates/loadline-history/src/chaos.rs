@@ -6,7 +6,7 @@ use loadline_core::fault::{Fault, FaultKind, FaultTarget};
 
 /// The traffic that the sender carries in peace before and after each fault.
 pub const CALM: Duration = Duration::from_secs(2);
-/// About how long it takes to find a victim, and for it to come back.
+/// About how long it takes to find its target, and for it to come back.
 const HANDLING: Duration = Duration::from_secs(1);
 
 /// Faults that fill about `duration`, each lasting from a half to one and a half times `usual`.

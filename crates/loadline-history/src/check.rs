@@ -15,8 +15,8 @@ use loadline_core::moment::Moment;
 
 use self::silence::Silence;
 use crate::{
-    Callback, Code, Delivery, FaultRecovery, Finding, Guarantee, History, Index, Outcome, Promises, Severity,
-    StrayKind, Strays, Summary, recovery, summary::Summing,
+    Callback, Code, Delivery, FaultRecovery, Finding, Guarantee, History, Index, Promises, Severity, StrayKind, Strays,
+    Summary, TriggerOutcome, recovery, summary::Summing,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -67,14 +67,14 @@ pub fn judge(history: &History, promises: &Promises) -> Judgement {
         checker.repeats(delivery);
         checker.scheduled(delivery, &mut fires);
         let decided = match delivery.outcome() {
-            Outcome::Accepted if index.repeats_an_id(position) => {
+            TriggerOutcome::Accepted if index.repeats_an_id(position) => {
                 checker.breach(Code::Lost, "the sender accepted it under the id of an earlier trigger");
                 true
             }
-            Outcome::Unknown if delivery.callbacks.is_empty() => true,
+            TriggerOutcome::Unknown if delivery.callbacks.is_empty() => true,
             // A callback shows that the sender took a trigger whose reply was lost.
-            Outcome::Accepted | Outcome::Unknown => checker.fate(delivery, position),
-            Outcome::Refused => {
+            TriggerOutcome::Accepted | TriggerOutcome::Unknown => checker.fate(delivery, position),
+            TriggerOutcome::Refused => {
                 if !delivery.callbacks.is_empty() {
                     checker.breach(Code::UnknownExecution, "the sender refused its trigger, and delivered it anyway");
                 }

@@ -19,7 +19,7 @@ pub struct History {
     pub strays: Strays,
     pub faults: Vec<FaultRecord>,
     /// In order of time.
-    pub rolls: Vec<LeaderPoll>,
+    pub polls: Vec<LeaderPoll>,
     /// When the receiver stopped listening. Nothing can be said of later times.
     pub watched_until: Moment,
 }
@@ -120,8 +120,8 @@ pub struct Execution {
 
 impl Execution {
     /// What the sender's own schedule began counts as accepted.
-    pub fn outcome(&self) -> Outcome {
-        self.trigger.as_ref().map_or(Outcome::Accepted, |trigger| trigger.outcome)
+    pub fn outcome(&self) -> TriggerOutcome {
+        self.trigger.as_ref().map_or(TriggerOutcome::Accepted, |trigger| trigger.outcome)
     }
 
     /// When the sender came to owe it.
@@ -138,7 +138,7 @@ impl Execution {
 pub struct Trigger {
     pub started_at: Moment,
     pub ended_at: Moment,
-    pub outcome: Outcome,
+    pub outcome: TriggerOutcome,
     pub status_code: Option<u16>,
     /// The class of failure.
     pub error: Option<Arc<str>>,
@@ -147,7 +147,7 @@ pub struct Trigger {
 /// Only an accepted trigger can be lost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum TriggerOutcome {
     Accepted,
     Refused,
     /// The sender may or may not have acted on it, so neither a callback nor silence is a finding.
@@ -230,7 +230,7 @@ pub struct Callback {
     pub arrived_at: Moment,
     /// Absent while the request is open.
     pub ended_at: Option<Moment>,
-    pub reply: Reply,
+    pub reply: ReceiverReply,
 }
 
 mod hexadecimal {
@@ -274,7 +274,7 @@ impl Signature {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reply {
+pub enum ReceiverReply {
     #[default]
     Open,
     Answered(u16),
@@ -283,7 +283,7 @@ pub enum Reply {
     HungUp,
 }
 
-impl Reply {
+impl ReceiverReply {
     pub fn is_success(self) -> bool {
         matches!(self, Self::Answered(200..=299))
     }

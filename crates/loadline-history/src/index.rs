@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use loadline_core::moment::Moment;
 
-use crate::{Callback, Case, Execution, History, Outcome, PREFLIGHT, Reply, StoredAttempt};
+use crate::{Callback, Case, Execution, History, PREFLIGHT, ReceiverReply, StoredAttempt, TriggerOutcome};
 
 pub struct Index<'a> {
     history: &'a History,
@@ -82,7 +82,7 @@ impl<'a> Index<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> TriggerOutcome {
         self.execution.outcome()
     }
 
@@ -133,7 +133,7 @@ impl Attempt<'_> {
 
     pub fn status_code(&self) -> Option<u16> {
         match self.callback.map(|callback| callback.reply) {
-            Some(Reply::Answered(status)) => Some(status),
+            Some(ReceiverReply::Answered(status)) => Some(status),
             Some(_) => None,
             None => self.stored?.status_code.filter(|status| *status != 0),
         }
@@ -141,7 +141,7 @@ impl Attempt<'_> {
 
     pub fn error_class(&self) -> Option<&'static str> {
         match self.status_code() {
-            None if self.callback.is_some_and(|callback| callback.reply == Reply::Open) => None,
+            None if self.callback.is_some_and(|callback| callback.reply == ReceiverReply::Open) => None,
             None => (self.number > 0).then_some("network_error"),
             Some(429) => Some("retryable_429"),
             Some(500..) => Some("retryable_5xx"),

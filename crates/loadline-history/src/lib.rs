@@ -18,15 +18,15 @@ pub use chaos::{CALM, chaos};
 pub use check::{Judgement, judge};
 pub use finding::{Code, Finding, Happening, Severity};
 pub use history::{
-    Act, Callback, Case, Execution, History, Id, LeaderPoll, Outcome, Recurrence, Reply, Scripted, SenderTimes,
-    Signature, State, Status, Stored, StoredAttempt, Trigger,
+    Act, Callback, Case, Execution, History, Id, LeaderPoll, ReceiverReply, Recurrence, Scripted, SenderTimes,
+    Signature, State, Status, Stored, StoredAttempt, Trigger, TriggerOutcome,
 };
 pub use index::{Attempt, Delivery, Index};
 pub use measure::{Measure, Measurement, Provenance};
 pub use promise::{Backoff, Guarantee, Next, Promises, RetryPolicy};
 pub use record::{
-    Audit, Call, Gauge, INTERRUPTED, Observations, PREFLIGHT, SCHEMA_VERSION, ScenarioRecord, ScenarioStatus, Scrape,
-    Window,
+    ApiCall, Audit, Gauge, INTERRUPTED, Observations, PREFLIGHT, SCHEMA_VERSION, ScenarioRecord, ScenarioStatus,
+    Scrape, Window,
 };
 pub use recovery::{FaultRecovery, STEADY_POLLS};
 pub use statistics::Distribution;

@@ -3,7 +3,7 @@
 use loadline_core::{moment::Moment, units::to_millis};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use crate::{Attempt, Delivery, History, Outcome, Promises};
+use crate::{Attempt, Delivery, History, Promises, TriggerOutcome};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
@@ -59,7 +59,7 @@ impl Delivery<'_> {
         let between = Measurement::between;
         let (execution, times) = (self.execution, self.execution.times);
         // Which callback belongs to a trigger whose reply was lost is a guess, so it is not timed.
-        let trigger = execution.trigger.as_ref().filter(|trigger| trigger.outcome == Outcome::Accepted);
+        let trigger = execution.trigger.as_ref().filter(|trigger| trigger.outcome == TriggerOutcome::Accepted);
         let (sent, answered) = trigger.map(|trigger| (trigger.started_at, trigger.ended_at)).unzip();
         let intended = times.scheduled_at.filter(|_| execution.trigger.is_none());
         let dispatched = execution.stored.as_ref().and_then(|stored| stored.attempts.first()?.started_at);

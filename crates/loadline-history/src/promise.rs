@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use loadline_core::units::{Ratio, millis, to_millis};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::Reply;
+use crate::ReceiverReply;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Promises {
@@ -75,18 +75,18 @@ pub enum Next {
 
 impl Promises {
     /// `attempts` counts the one that got `reply`.
-    pub fn after(&self, reply: Reply, attempts: usize) -> Next {
+    pub fn after(&self, reply: ReceiverReply, attempts: usize) -> Next {
         let Some(policy) = &self.retry else {
             // A sender that never saw an answer cannot know that it delivered.
-            return match reply == Reply::HungUp && self.guarantee != Guarantee::AtMostOnce {
+            return match reply == ReceiverReply::HungUp && self.guarantee != Guarantee::AtMostOnce {
                 true => Next::Retry { earliest: Duration::ZERO, latest: self.timeout },
                 false => Next::Unpromised,
             };
         };
         let holds = |ranges: &[RangeInclusive<u16>], status| ranges.iter().any(|range| range.contains(&status));
         match (reply, &policy.backoff) {
-            (Reply::Open, _) => Next::Unpromised,
-            (Reply::Answered(status), _) if !holds(&policy.on, status) => match holds(&policy.never, status) {
+            (ReceiverReply::Open, _) => Next::Unpromised,
+            (ReceiverReply::Answered(status), _) if !holds(&policy.on, status) => match holds(&policy.never, status) {
                 true => Next::GiveUp,
                 false => Next::Unpromised,
             },

@@ -75,7 +75,7 @@ pub enum ScenarioStatus {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Observations {
     /// Every request but triggers and status look-ups, which the executions hold.
-    pub api: Vec<Call>,
+    pub api: Vec<ApiCall>,
     pub status_requests: u64,
     pub metrics: Vec<Scrape>,
     pub database: Vec<Gauge>,
@@ -90,7 +90,7 @@ pub struct Observations {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Call {
+pub struct ApiCall {
     pub scenario: String,
     pub operation: String,
     pub started_at: Moment,
@@ -136,7 +136,7 @@ impl ScenarioRecord {
 
 impl Observations {
     /// The successful calls of each operation, in order of first use.
-    pub fn api_latency(&self, wanted: impl Fn(&Call) -> bool) -> Vec<(&str, Distribution)> {
+    pub fn api_latency(&self, wanted: impl Fn(&ApiCall) -> bool) -> Vec<(&str, Distribution)> {
         let mut groups: Vec<(&str, Vec<f64>)> = Vec::new();
         for call in self.api.iter().filter(|call| call.error.is_none() && wanted(call)) {
             match groups.iter_mut().find(|(name, _)| *name == call.operation) {

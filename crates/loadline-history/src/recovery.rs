@@ -3,9 +3,9 @@
 use loadline_core::{fault::FaultRecord, moment::Moment};
 use serde::{Deserialize, Serialize};
 
-use crate::{History, Index, LeaderPoll, Outcome};
+use crate::{History, Index, LeaderPoll, TriggerOutcome};
 
-/// A sender has recovered once this many roll calls in a row find it whole.
+/// A sender has recovered once this many polls in a row find it whole.
 pub const STEADY_POLLS: usize = 3;
 
 /// A time is absent if it does not apply, or was not seen before the next fault or the end.
@@ -24,9 +24,9 @@ pub struct FaultRecovery {
 pub(super) fn of_each(history: &History, index: &Index) -> Vec<FaultRecovery> {
     let of = |(number, fault): (usize, &FaultRecord)| {
         let next = history.faults.get(number + 1).map_or(history.watched_until, |next| next.began_at);
-        let rolls = &history.rolls[..history.rolls.partition_point(|roll| roll.at <= next)];
-        let (before, after) = rolls.split_at(rolls.partition_point(|roll| roll.at <= fault.began_at));
-        let hit_leader = before.last().is_some_and(|roll| roll.leaders().contains(&fault.service));
+        let polls = &history.polls[..history.polls.partition_point(|poll| poll.at <= next)];
+        let (before, after) = polls.split_at(polls.partition_point(|poll| poll.at <= fault.began_at));
+        let hit_leader = before.last().is_some_and(|poll| poll.leaders().contains(&fault.service));
         let undone = fault.lifted_at.zip(fault.ended_at);
         FaultRecovery {
             hit_leader,
@@ -39,22 +39,22 @@ pub(super) fn of_each(history: &History, index: &Index) -> Vec<FaultRecovery> {
     history.faults.iter().enumerate().map(|it| if it.1.landed { of(it) } else { FaultRecovery::default() }).collect()
 }
 
-/// A fault takes time to land, through Docker most of all, and the roll calls show that its victim still leads.
-fn failover(rolls: &[LeaderPoll], fault: &FaultRecord) -> Option<f64> {
-    let successor = rolls.iter().position(|roll| roll.leaders().iter().any(|it| *it != fault.service))?;
-    let still_leading = rolls[..successor].iter().take_while(|roll| !roll.leaders().is_empty()).last();
-    Some(rolls[successor].at.millis_since(still_leading.map_or(fault.began_at, |roll| roll.at)))
+/// A fault takes time to land, through Docker most of all, and the polls show that its victim still leads.
+fn failover(polls: &[LeaderPoll], fault: &FaultRecord) -> Option<f64> {
+    let successor = polls.iter().position(|poll| poll.leaders().iter().any(|it| *it != fault.service))?;
+    let still_leading = polls[..successor].iter().take_while(|poll| !poll.leaders().is_empty()).last();
+    Some(polls[successor].at.millis_since(still_leading.map_or(fault.began_at, |poll| poll.at)))
 }
 
-fn recovered(rolls: &[LeaderPoll], lifted: Moment) -> Option<Moment> {
-    let is_whole = |roll: &LeaderPoll| roll.at >= lifted && roll.is_in_service() && roll.leaders().len() < 2;
-    rolls.windows(STEADY_POLLS).find(|rolls| rolls.iter().all(is_whole)).map(|rolls| rolls[0].at)
+fn recovered(polls: &[LeaderPoll], lifted: Moment) -> Option<Moment> {
+    let is_whole = |poll: &LeaderPoll| poll.at >= lifted && poll.is_in_service() && poll.leaders().len() < 2;
+    polls.windows(STEADY_POLLS).find(|polls| polls.iter().all(is_whole)).map(|polls| polls[0].at)
 }
 
 /// `None` if something that was owed never came.
 fn drained(index: &Index, fault: &FaultRecord, ended: Moment) -> Option<Moment> {
     let mut owed = index.deliveries().filter(|it| {
-        let was_taken = it.outcome() == Outcome::Accepted || it.accepted().is_some();
+        let was_taken = it.outcome() == TriggerOutcome::Accepted || it.accepted().is_some();
         it.case.scenario == fault.scenario && was_taken && it.began_at() <= ended
     });
     owed.try_fold(fault.began_at, |last, it| Some(last.max(it.callbacks[it.accepted()?].arrived_at)))

@@ -8,7 +8,7 @@ use loadline_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Delivery, Distribution, History, Measure, Outcome, Promises, State};
+use crate::{Delivery, Distribution, History, Measure, Promises, State, TriggerOutcome};
 
 /// Over every execution, warm-ups included.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,12 +67,12 @@ impl Summing {
             &mut self.summary;
         let (attempts, accepted) = (delivery.attempts(), delivery.accepted());
         match delivery.outcome() {
-            Outcome::Refused => counts.refused += 1,
-            Outcome::Unknown => {
+            TriggerOutcome::Refused => counts.refused += 1,
+            TriggerOutcome::Unknown => {
                 counts.unknown += 1;
                 counts.settled += u64::from(!callbacks.is_empty());
             }
-            Outcome::Accepted => {
+            TriggerOutcome::Accepted => {
                 let gave_up = execution.status.as_ref().is_some_and(|status| status.state == State::Failed);
                 let due = history.deadline(promises, delivery.owed_from(), delivery.owed_from());
                 counts.accepted += 1;

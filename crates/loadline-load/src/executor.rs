@@ -24,7 +24,7 @@ pub use self::{
     call::{Called, Caller},
     probe::{Exchange, Probed, ProbedStep, probe},
 };
-use self::{cookies::Jar, oauth::Tokens, replies::Expected};
+use self::{cookies::Jar, oauth::Tokens, replies::ExpectedReplies};
 use crate::{
     Operation, PrepareError, Step, Workload,
     generator::{Cap, Outcome, ThreadStats},
@@ -58,7 +58,7 @@ pub(crate) struct Executor {
     pub holding: RefCell<Option<Holding>>,
     pub cap: Cap,
     /// Absent outside a search.
-    expected: RefCell<Option<Expected>>,
+    expected: RefCell<Option<ExpectedReplies>>,
 }
 
 /// Where the outcome of a run goes.
@@ -69,7 +69,7 @@ pub(crate) enum Recorder<'a> {
 }
 
 /// One run of an operation.
-pub(crate) struct Run<'a> {
+pub(crate) struct OperationRun<'a> {
     operation: &'a Operation,
     pub values: Values,
     pub jar: Option<Box<Jar>>,
@@ -135,7 +135,7 @@ impl Executor {
             Ok(values) => values,
             Err(error) => return Outcome::of(operation, Err(error.into()), Duration::ZERO),
         };
-        let mut run = Run::new(operation, values, recorder, due);
+        let mut run = OperationRun::new(operation, values, recorder, due);
         let outcome = match &operation.steps[..] {
             [step] => self.step(step, due, trace, &mut run).await,
             // Boxed, so that single requests do not carry a flow's state.
@@ -150,7 +150,7 @@ impl Executor {
     }
 
     /// A flow's latency is the sum of its steps', so it holds neither think time nor the time that checks take.
-    async fn flow(&self, mut due: Instant, whole: &Trace, mut run: Run<'_>) -> Outcome {
+    async fn flow(&self, mut due: Instant, whole: &Trace, mut run: OperationRun<'_>) -> Outcome {
         let mut latency = Duration::ZERO;
         for (index, step) in run.operation.steps.iter().enumerate() {
             let trace = Trace::default();
@@ -174,7 +174,7 @@ impl Executor {
         Outcome::of(run.operation, Ok(()), latency)
     }
 
-    async fn step(&self, step: &Step, mut due: Instant, trace: &Trace, run: &mut Run<'_>) -> Outcome {
+    async fn step(&self, step: &Step, mut due: Instant, trace: &Trace, run: &mut OperationRun<'_>) -> Outcome {
         if let Recorder::Probe(steps) = &mut run.recorder {
             steps.push(ProbedStep::named(&step.name));
         }
@@ -216,7 +216,7 @@ impl Executor {
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> OperationRun<'a> {
     fn new(operation: &'a Operation, values: Values, recorder: Recorder<'a>, due: Instant) -> Self {
         Self {
             operation,

@@ -25,7 +25,7 @@ use loadline_core::{
 use loadline_net::{AuthError, Failure};
 pub(crate) use stats::{Outcome, ThreadStats};
 use tokio::sync::mpsc;
-use worker::{Command, StageOrder, Worker};
+use worker::{StageOrder, Worker, WorkerCommand};
 
 pub use self::pacer::{Due, Pacer};
 use crate::{Context, PrepareError, Traffic};
@@ -73,7 +73,7 @@ pub struct Generator {
 
 /// One load thread, as the controller sees it.
 struct LoadThread {
-    commands: mpsc::UnboundedSender<Command>,
+    commands: mpsc::UnboundedSender<WorkerCommand>,
     thread: thread::JoinHandle<()>,
 }
 
@@ -138,7 +138,11 @@ impl Generator {
         self.last_stage = (of, false);
         self.merger = Merger::new(of as usize);
         for (thread, index) in self.threads.iter().zip(0..of) {
-            thread.tell(Command::Begin(StageOrder { command, start, shard: self.part.divided(Shard { index, of }) }));
+            thread.tell(WorkerCommand::Begin(StageOrder {
+                command,
+                start,
+                shard: self.part.divided(Shard { index, of }),
+            }));
         }
     }
 
@@ -159,24 +163,24 @@ impl Generator {
     /// Stops scheduling.
     pub fn leave(&mut self, leaving: Leaving) {
         self.last_stage.1 = leaving == Leaving::Overlap;
-        self.threads.iter().for_each(|thread| thread.tell(Command::Leave(leaving)));
+        self.threads.iter().for_each(|thread| thread.tell(WorkerCommand::Leave(leaving)));
     }
 
     /// From the next stage on, replies are compared with these.
     pub fn expect(&self, usual: UsualReplies) {
         let usual = Arc::new(usual);
-        self.threads.iter().for_each(|thread| thread.tell(Command::Expect(usual.clone())));
+        self.threads.iter().for_each(|thread| thread.tell(WorkerCommand::Expect(usual.clone())));
     }
 
     /// Ends the stage at once, counting what is in flight as unfinished. No stage may follow.
     pub fn abandon(&self) {
-        self.threads.iter().for_each(|thread| thread.tell(Command::Abandon));
+        self.threads.iter().for_each(|thread| thread.tell(WorkerCommand::Abandon));
     }
 
     /// Closes the connections that only the last stage needed. After an overload there can be thousands, and
     /// holding them would cost the target memory that the next stage's rate does not.
     pub fn shed(&self) {
-        self.threads.iter().for_each(|thread| thread.tell(Command::Shed));
+        self.threads.iter().for_each(|thread| thread.tell(WorkerCommand::Shed));
     }
 
     /// Closes every connection and waits for the threads to end.
@@ -195,7 +199,7 @@ impl Drop for Generator {
 }
 
 impl LoadThread {
-    fn tell(&self, command: Command) {
+    fn tell(&self, command: WorkerCommand) {
         // A dead thread is noticed while waiting for its next tick.
         let _ = self.commands.send(command);
     }

@@ -23,7 +23,7 @@ use url::Url;
 
 use crate::{
     Context, Operation, Step,
-    executor::{Executor, Run},
+    executor::{Executor, OperationRun},
 };
 
 /// An action that a key of a step gives.
@@ -51,7 +51,13 @@ pub(crate) trait Protocol {
     fn request(&self) -> Option<&RequestTemplate>;
 
     /// Carries out one step. The caller keeps its timeout. In an idle stage, it leaves what it has opened in `run.held`.
-    async fn run(&self, executor: &Executor, step: &Step, trace: &Trace, run: &mut Run<'_>) -> Result<(), Failure>;
+    async fn run(
+        &self,
+        executor: &Executor,
+        step: &Step,
+        trace: &Trace,
+        run: &mut OperationRun<'_>,
+    ) -> Result<(), Failure>;
 
     /// How long it stays open by our own choice.
     fn listening_time(&self) -> Option<Duration> {
@@ -178,7 +184,7 @@ macro_rules! protocols {
                 forward!(self, $($variant)*, |it| it.prepare(on, of, to).await)
             }
 
-            pub(crate) async fn run(&self, on: &Executor, step: &Step, trace: &Trace, run: &mut Run<'_>) -> Result<(), Failure> {
+            pub(crate) async fn run(&self, on: &Executor, step: &Step, trace: &Trace, run: &mut OperationRun<'_>) -> Result<(), Failure> {
                 forward!(self, $($variant)*, |it| it.run(on, step, trace, run).await)
             }
         }

@@ -68,6 +68,7 @@ impl Trace {
     }
 
     /// For a success that took `latency`.
+    #[inline]
     pub fn record_reply(&self, tally: &mut Tally, latency: Duration) {
         match self.reply.get() {
             Some(ReplyNote::New(shape)) => {
@@ -96,6 +97,7 @@ impl Trace {
     }
 
     /// Stops the clock: the reply is complete, or the wait for it is over.
+    #[inline]
     pub fn stop(&self, now: Instant) {
         if let Some(sent) = self.sent.take() {
             add(&self.wire, now - sent);
@@ -116,10 +118,12 @@ impl Trace {
         self.resent.update(|resent| resent || step.resent.get());
     }
 
+    #[inline]
     pub fn last_byte(&self) -> Option<Instant> {
         self.last_byte.get()
     }
 
+    #[inline]
     pub fn body_bytes(&self) -> u64 {
         self.body_bytes.get()
     }
@@ -139,6 +143,7 @@ impl Trace {
     }
 
     /// `timed` is false for a fast failure, which stays out of the wire times as it does out of latency.
+    #[inline]
     pub fn record(&self, tally: &mut Tally, timed: bool) {
         for (timing, took) in self.timings() {
             if timed || matches!(timing, Timing::Connect | Timing::Tls) {

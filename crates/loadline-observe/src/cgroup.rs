@@ -9,7 +9,7 @@ mod tests;
 use loadline_core::tracker::Reading;
 
 pub(crate) use self::probe::CgroupProbe;
-use self::{group::Group, placement::Placement};
+use self::{group::Group, placement::Membership};
 
 /// The groups that limit a process. A limit is its own only if Loadline is not under it too.
 #[derive(Debug, Default)]
@@ -26,11 +26,11 @@ pub(crate) struct Confinement {
 
 impl Confinement {
     pub fn of(pid: u32) -> Self {
-        let placements = Placement::of(pid).zip(Placement::of(std::process::id()));
+        let placements = Membership::of(pid).zip(Membership::of(std::process::id()));
         placements.map(|(target, loadline)| Self::between(&target, &loadline)).unwrap_or_default()
     }
 
-    fn between(target: &Placement, loadline: &Placement) -> Self {
+    fn between(target: &Membership, loadline: &Membership) -> Self {
         let split = |controller| -> (Vec<_>, Vec<_>) {
             let loadlines = loadline.lineage(controller);
             target.lineage(controller).into_iter().partition(|group| !loadlines.contains(group))

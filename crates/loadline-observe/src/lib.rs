@@ -21,7 +21,7 @@ pub use database::{Database, DatabaseError, Queries};
 pub use docker::{Containers, Engine};
 pub use host::{Machine, machine, own_cpu_time, this_host};
 pub use kubectl::{Cluster, Kubectl, KubectlError, Pod};
-pub use listener::{Listener, find_listener};
+pub use listener::{ListeningProcess, find_listener};
 pub use loadline_core::tracker::{Combine, Limits, MetricKind, Reading};
 pub use observers::Observers;
 pub use prometheus::{collector::collector_page, metric::Selector, series_values};

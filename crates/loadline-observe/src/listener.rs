@@ -21,13 +21,13 @@ const FIRST_DESCRIPTORS: usize = 256;
 const ACTIVATORS: [&str; 5] = ["systemd", "systemd-socket-", "init", "inetd", "xinetd"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Listener {
+pub struct ListeningProcess {
     pub pid: u32,
     pub name: String,
 }
 
 /// The topmost process that holds the socket listening on a loopback address.
-pub fn find_listener(address: SocketAddr) -> Result<Listener, ObserveError> {
+pub fn find_listener(address: SocketAddr) -> Result<ListeningProcess, ObserveError> {
     if !cfg!(target_os = "linux") {
         return Err(ObserveError::NotLinux);
     }
@@ -53,7 +53,7 @@ pub fn find_listener(address: SocketAddr) -> Result<Listener, ObserveError> {
         activator = activators.into_iter().next();
     }
     Err(match activator {
-        Some(Listener { name, .. }) => ObserveError::ActivatedListener { address, name },
+        Some(ListeningProcess { name, .. }) => ObserveError::ActivatedListener { address, name },
         None => ObserveError::HiddenListener { address },
     })
 }
@@ -93,7 +93,7 @@ fn holds(pid: u32, sockets: &[PathBuf], descriptors: usize) -> bool {
     entries.take(descriptors).any(|entry| fs::read_link(entry.path()).is_ok_and(|link| sockets.contains(&link)))
 }
 
-fn topmost(address: SocketAddr, holders: &[Listener]) -> Result<Listener, ObserveError> {
+fn topmost(address: SocketAddr, holders: &[ListeningProcess]) -> Result<ListeningProcess, ObserveError> {
     let pids: BTreeSet<_> = holders.iter().map(|holder| holder.pid).collect();
     let is_top = |pid| !iter::successors(parent(pid), |pid| parent(*pid)).any(|ancestor| pids.contains(&ancestor));
     let tops: Vec<_> = holders.iter().filter(|holder| is_top(holder.pid)).collect();
@@ -115,8 +115,8 @@ fn parent(pid: u32) -> Option<u32> {
     Some(stat(pid)?.ppid as u32).filter(|parent| *parent != 0)
 }
 
-fn named(pid: u32) -> Option<Listener> {
-    Some(Listener { pid, name: stat(pid)?.comm })
+fn named(pid: u32) -> Option<ListeningProcess> {
+    Some(ListeningProcess { pid, name: stat(pid)?.comm })
 }
 
 #[cfg(test)]

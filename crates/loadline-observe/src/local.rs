@@ -12,7 +12,7 @@ use crate::{
     ObserveError,
     cgroup::CgroupProbe,
     host::HostProbe,
-    observers::Attempt,
+    observers::ReadAttempt,
     process::{ProcessProbe, ProcessTable},
 };
 
@@ -51,7 +51,7 @@ impl LocalProbes {
         "host"
     }
 
-    fn read(&mut self, epoch: Instant) -> Vec<Attempt> {
+    fn read(&mut self, epoch: Instant) -> Vec<ReadAttempt> {
         let counted = if self.roots.is_empty() { Ok(()) } else { self.table.refresh() };
         let attempt = |(component, role, probe): &mut (String, Role, Probe)| {
             let at = Instant::now();
@@ -63,7 +63,7 @@ impl LocalProbes {
             };
             let at_seconds = (at - epoch).as_secs_f64();
             let result = reading.map(|reading| Readings::of(component, *role, Reading { at_seconds, ..reading }));
-            Attempt { observer: component.clone(), at, result }
+            ReadAttempt { observer: component.clone(), at, result }
         };
         self.probes.iter_mut().map(attempt).collect()
     }
@@ -74,7 +74,7 @@ impl LocalProbes {
 pub(crate) struct LocalReader {
     observers: Vec<String>,
     requests: mpsc::Sender<()>,
-    answers: UnboundedReceiver<Vec<Attempt>>,
+    answers: UnboundedReceiver<Vec<ReadAttempt>>,
     awaiting: bool,
 }
 
@@ -91,20 +91,20 @@ impl LocalReader {
     }
 
     /// Reads every source. If the caller gives up waiting, the answer is kept for [`Self::late_answer`].
-    pub async fn read(&mut self) -> Vec<Attempt> {
+    pub async fn read(&mut self) -> Vec<ReadAttempt> {
         self.awaiting = self.awaiting || self.requests.send(()).is_ok();
         let answer = self.answers.recv().await;
         self.awaiting = false;
         answer.unwrap_or_else(|| self.overdue())
     }
 
-    pub fn late_answer(&mut self) -> Vec<Attempt> {
+    pub fn late_answer(&mut self) -> Vec<ReadAttempt> {
         self.answers.try_recv().inspect(|_| self.awaiting = false).unwrap_or_default()
     }
 
     /// A failed attempt for each source.
-    pub fn overdue(&self) -> Vec<Attempt> {
-        let failed = |observer: &String| Attempt {
+    pub fn overdue(&self) -> Vec<ReadAttempt> {
+        let failed = |observer: &String| ReadAttempt {
             observer: observer.clone(),
             at: Instant::now(),
             result: Err("reading /proc and /sys does not finish".to_owned()),

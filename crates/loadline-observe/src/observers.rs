@@ -29,7 +29,7 @@ const UNAVAILABLE: &str = "unavailable (needs Linux)";
 
 /// One try at reading one observer.
 #[derive(Debug)]
-pub(crate) struct Attempt {
+pub(crate) struct ReadAttempt {
     pub observer: String,
     pub at: Instant,
     pub result: Result<Readings, String>,
@@ -122,6 +122,12 @@ impl Observers {
         self.observe().await.incidents
     }
 
+    /// Whether an incident befell this component, or an observer that reads only it.
+    pub fn concerns(&self, incident: &Incident, component: &str) -> bool {
+        let is_its_observer = |about: &About| about.name == incident.subject && about.components == [component];
+        incident.subject == component || self.polled.observers.iter().any(is_its_observer)
+    }
+
     /// How long the slowest source takes from one fresh sample to the next, as last measured.
     pub fn slowest_period(&self) -> Duration {
         let period = |about: &About| {
@@ -175,7 +181,7 @@ impl Observers {
         }
     }
 
-    fn record(&mut self, attempt: Attempt) {
+    fn record(&mut self, attempt: ReadAttempt) {
         self.tracker.record(&attempt.observer, attempt.at.duration_since(self.started), attempt.result);
     }
 }

@@ -19,7 +19,7 @@ use url::Url;
 
 use crate::{
     ObserveError, Source, docker,
-    observers::Attempt,
+    observers::ReadAttempt,
     prometheus::{Scraper, cadvisor, collector, kubelet, metric, node},
 };
 
@@ -43,21 +43,21 @@ pub(crate) struct About {
 
 pub(crate) struct Poller {
     about: About,
-    run: Box<dyn FnOnce(mpsc::Sender<Attempt>) -> LocalBoxFuture<'static, ()>>,
+    run: Box<dyn FnOnce(mpsc::Sender<ReadAttempt>) -> LocalBoxFuture<'static, ()>>,
 }
 
 impl Poller {
     /// `poll` is called at once and then every period. Its error is the cause in words, free of paths and secrets.
     pub fn new(about: About, mut poll: impl AsyncFnMut() -> Result<Readings, String> + 'static) -> Self {
         let (observer, period) = (about.name.clone(), about.period);
-        let run = move |attempts: mpsc::Sender<Attempt>| async move {
+        let run = move |attempts: mpsc::Sender<ReadAttempt>| async move {
             let mut ticks = interval(period);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
             while let Ok(slot) = attempts.reserve().await {
                 ticks.tick().await;
                 let result = timeout(POLL_TIMEOUT, poll()).await;
                 let result = result.unwrap_or_else(|_| Err(format!("no answer in {} s", POLL_TIMEOUT.as_secs())));
-                slot.send(Attempt { observer: observer.clone(), at: Instant::now(), result });
+                slot.send(ReadAttempt { observer: observer.clone(), at: Instant::now(), result });
             }
         };
         Self { about, run: Box::new(|attempts| Box::pin(run(attempts))) }
@@ -98,7 +98,7 @@ async fn open(source: Source, scraper: &Rc<Scraper>) -> Result<Vec<Poller>, Obse
 #[derive(Debug)]
 pub(crate) struct Polled {
     pub observers: Vec<About>,
-    pub attempts: mpsc::Receiver<Attempt>,
+    pub attempts: mpsc::Receiver<ReadAttempt>,
 }
 
 impl Polled {
@@ -126,7 +126,7 @@ async fn poll_all(
     sources: Vec<Source>,
     connections: Connections,
     opened: oneshot::Sender<Result<Vec<About>, ObserveError>>,
-    attempts: &mpsc::Sender<Attempt>,
+    attempts: &mpsc::Sender<ReadAttempt>,
 ) {
     let scraper = Rc::new(Scraper::new(connections));
     let open_all = async {

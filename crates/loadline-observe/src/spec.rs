@@ -27,8 +27,8 @@ pub struct Observing {
     pub project: Option<String>,
     /// The target shares this machine, whatever its address says.
     pub co_located: bool,
-    pub components: Vec<Component>,
-    pub metrics: Vec<Metric>,
+    pub components: Vec<NamedComponent>,
+    pub metrics: Vec<NamedMetric>,
     /// These two come from the command line: the target's process, and where pods are.
     pub pid: Option<u32>,
     pub cluster: Cluster,
@@ -44,7 +44,7 @@ impl Observing {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Component {
+pub struct NamedComponent {
     pub name: String,
     pub role: Role,
     pub place: Place,
@@ -64,7 +64,7 @@ pub enum Place {
 /// Kubernetes pods.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pods {
-    pub labels: Labels,
+    pub labels: PodLabels,
     pub namespace: Option<String>,
     /// By default all of them.
     pub container: Option<String>,
@@ -72,9 +72,9 @@ pub struct Pods {
 
 /// Written as `app=shop,tier=web`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Labels(pub BTreeMap<String, String>);
+pub struct PodLabels(pub BTreeMap<String, String>);
 
-impl FromStr for Labels {
+impl FromStr for PodLabels {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -88,14 +88,14 @@ impl FromStr for Labels {
     }
 }
 
-impl fmt::Display for Labels {
+impl fmt::Display for PodLabels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","))
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Metric {
+pub struct NamedMetric {
     pub name: String,
     pub url: Url,
     pub series: String,
@@ -191,7 +191,7 @@ impl ObserveSpec {
             if places.next().is_some() {
                 return Err(name.error("give only one of `pid`, `cgroup`, `container` and `pods`"));
             }
-            Ok(Component {
+            Ok(NamedComponent {
                 name: name.value.clone(),
                 role: (*role).into(),
                 place,
@@ -199,7 +199,7 @@ impl ObserveSpec {
             })
         };
         let metric = |(name, spec): (&At<String>, &MetricSpec)| {
-            Ok(Metric {
+            Ok(NamedMetric {
                 name: name.value.clone(),
                 url: spec.url.span.holding(scope.constant(spec.url.text())?).parse_with(url)?,
                 series: scope.constant(spec.series.text())?,

@@ -14,7 +14,7 @@ use loadline_config::{
     data::DataSpec,
     http::TargetSpec,
     template::{Environment, Scope},
-    yaml::{At, Map, Node, Short, Source, Text, YamlError, unknown},
+    yaml::{At, Map, Node, Short, Text, YamlError, YamlFile, unknown},
 };
 use loadline_core::units::parse_positive_duration;
 use loadline_observe::spec::ObserveSpec;
@@ -95,7 +95,7 @@ impl PlanFile {
     /// `source` is what this was parsed from.
     pub fn compile(
         &self,
-        source: &Source,
+        source: &YamlFile,
         environment: Environment,
         deployment: Deployment,
     ) -> Result<Plan, PlanError> {

@@ -8,7 +8,7 @@ use std::{
 use loadline_config::{
     PlanError,
     template::Environment,
-    yaml::{Source, unknown},
+    yaml::{YamlFile, unknown},
 };
 use loadline_load::Operation;
 use loadline_net::Connections;
@@ -66,7 +66,7 @@ impl Plan {
             (_, Some(_)) => Err(PlanError::new(
                 "a directory of scenario files needs a built-in suite; to choose a plan's scenarios, use --scenario",
             )),
-            _ if Self::is_file(target) => Self::load(&Source::read(Path::new(target))?, loading),
+            _ if Self::is_file(target) => Self::load(&YamlFile::read(Path::new(target))?, loading),
             _ => of_url(),
         }?;
         if plan.stack.is_none() && loading.deployment.backend.is_some_and(|backend| backend != Backend::None) {
@@ -101,11 +101,11 @@ impl Plan {
         }
     }
 
-    fn load(source: &Source, loading: &Loading) -> Result<Self, PlanError> {
+    fn load(source: &YamlFile, loading: &Loading) -> Result<Self, PlanError> {
         source.parse::<PlanFile>()?.compile(source, &|name| loading.variable(name), loading.deployment)
     }
 
-    pub fn from_source(source: &Source, environment: Environment) -> Result<Self, PlanError> {
+    pub fn from_source(source: &YamlFile, environment: Environment) -> Result<Self, PlanError> {
         source.parse::<PlanFile>()?.compile(source, environment, Deployment::default())
     }
 

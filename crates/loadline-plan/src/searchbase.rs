@@ -4,7 +4,7 @@ use std::path::Path;
 
 use loadline_config::{
     PlanError, input,
-    yaml::{At, Source, YamlError},
+    yaml::{At, YamlError, YamlFile},
 };
 use loadline_core::{matrix::Conditions, units::Rate};
 use serde::{Deserialize, Serialize};
@@ -26,9 +26,9 @@ const USUAL_RANGE: f64 = 64.0;
 const LONGEST_SECONDS: f64 = 86_400.0;
 
 /// The suite, with the files in `directory` in place of its own scenarios.
-pub fn suite(directory: Option<&Path>) -> Result<Source, PlanError> {
+pub fn suite(directory: Option<&Path>) -> Result<YamlFile, PlanError> {
     let path = format!("{NAME}.yaml");
-    let Some(directory) = directory else { return Ok(Source::new(path, SUITE)) };
+    let Some(directory) = directory else { return Ok(YamlFile::new(path, SUITE)) };
     let (shared, own) = SUITE.split_once(SCENARIOS_BEGIN).unwrap_or((SUITE, ""));
     let mut scenarios = read(directory)?;
     // Those that the suite also has run in its order, and then the others by name.
@@ -40,7 +40,7 @@ pub fn suite(directory: Option<&Path>) -> Result<Source, PlanError> {
     let usual = own.split_whitespace().next().filter(|name| scenarios.iter().any(|it| it.name == *name));
     let specs: Value = scenarios.into_iter().map(|it| (it.name, it.spec)).collect();
     let text = format!("{shared}{SCENARIOS_BEGIN} {}\ngroups: {}\nscenarios: {specs}\n", json!(usual), json!(groups));
-    Ok(Source::new(path, text))
+    Ok(YamlFile::new(path, text))
 }
 
 fn read(directory: &Path) -> Result<Vec<Translated>, PlanError> {
@@ -58,7 +58,7 @@ fn read(directory: &Path) -> Result<Vec<Translated>, PlanError> {
         if scenarios.iter().any(|it| it.name == stem) {
             return Err(refuse(format!("it holds both {stem}.yaml and {stem}.yml; keep one")));
         }
-        let source = Source::read(&path)?;
+        let source = YamlFile::read(&path)?;
         scenarios.push(source.parse::<ScenarioFile>()?.translate(&stem).map_err(|error| source.refuse(error))?);
     }
     if scenarios.is_empty() {

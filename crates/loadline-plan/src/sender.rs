@@ -16,7 +16,7 @@ use loadline_config::{
     data::DataSpec,
     http::TargetSpec,
     template::{Environment, Scope},
-    yaml::{At, Map, Node, Short, Source, Text, YamlError, unknown},
+    yaml::{At, Map, Node, Short, Text, YamlError, YamlFile, unknown},
 };
 use loadline_core::units::parse_positive_duration;
 use loadline_history::Promises;
@@ -31,7 +31,7 @@ pub use self::{
     callback::{CallbackShape, IdPlace},
     managed::{Managed, StackChoice, Store},
     promises::Timings,
-    scheme::{Algorithm, Encoding, Key, Part, Scheme, TimePlace},
+    scheme::{Algorithm, Encoding, Scheme, SignedPart, SigningKey, TimePlace},
     status::StatusShape,
 };
 use self::{callback::CallbackSpec, managed::ManagedSpec, promises::PromisesSpec, status::StatusSpec};
@@ -141,7 +141,7 @@ struct DatabaseSpec {
 /// A file that has been read, and awaits what only the command line or a started stack can tell.
 #[derive(Debug, Clone)]
 pub struct SenderFile {
-    source: Source,
+    source: YamlFile,
     spec: SenderSpec,
 }
 
@@ -192,7 +192,7 @@ impl SenderFile {
     /// `name` is a built-in sender or a path.
     pub fn load(name: &str) -> Result<Self, PlanError> {
         match Self::built_in(name) {
-            Some(text) => Self::parse(Source::new(format!("{name}.yaml"), text)),
+            Some(text) => Self::parse(YamlFile::new(format!("{name}.yaml"), text)),
             None if !name.contains(['/', '.']) && !Path::new(name).exists() => Err(PlanError::new(format_args!(
                 "{}, or give the path of a sender file",
                 unknown("sender", name, BUILT_IN.map(|(name, _)| name)).trim_end_matches('?')
@@ -200,11 +200,11 @@ impl SenderFile {
             None if name.contains("://") => Err(PlanError::new(
                 "an audit needs a sender file or a built-in sender such as `cronlite`; give its URL with --base-url",
             )),
-            None => Self::parse(Source::read(Path::new(name))?),
+            None => Self::parse(YamlFile::read(Path::new(name))?),
         }
     }
 
-    pub fn parse(source: Source) -> Result<Self, PlanError> {
+    pub fn parse(source: YamlFile) -> Result<Self, PlanError> {
         Ok(Self { spec: source.parse()?, source })
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use loadline_core::{
-    record::{PhaseKind, Profile},
+    record::{Profile, StageKind},
     schedule::Load,
     search::{self, Policy},
     stage::{Burst, Judging, Stage},
@@ -30,7 +30,7 @@ pub struct StagePlan {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Stages {
     Fixed(Vec<Stage>),
-    Search(search::Settings),
+    Search(search::SearchSettings),
 }
 
 impl StagePlan {
@@ -63,7 +63,7 @@ impl StagePlan {
     pub fn stage_duration(&self) -> Option<Duration> {
         match &self.stages {
             Stages::Fixed(stages) => stages.last().map(|stage| stage.duration),
-            Stages::Search(search::Settings { policy: Policy::Doubling { stage, .. }, .. }) => Some(*stage),
+            Stages::Search(search::SearchSettings { policy: Policy::Doubling { stage, .. }, .. }) => Some(*stage),
             Stages::Search(_) => None,
         }
     }
@@ -138,7 +138,7 @@ fn search(scenario: &Scenario, pacing: Pacing, asked: Pacing) -> Result<(Stages,
         return Err(SpecError::StartAboveCeiling);
     }
     let (stage, weights) = (pacing.fixed_stage(), scenario.workload.mix.weights().iter().copied().map(u64::from));
-    let settings = search::Settings {
+    let settings = search::SearchSettings {
         policy: stage.map_or(Policy::Adaptive, |stage| Policy::Doubling { stage, midpoints: MIDPOINTS }),
         start: pacing.start_rate,
         ceiling: pacing.max_rate,
@@ -149,7 +149,7 @@ fn search(scenario: &Scenario, pacing: Pacing, asked: Pacing) -> Result<(Stages,
         pauses: scenario.longest_think(),
         idle: scenario.workload.idle,
         cycle: weights.clone().sum::<u64>().div_ceil(weights.min().unwrap_or(1).max(1)),
-        ..search::Settings::default()
+        ..search::SearchSettings::default()
     };
     if let Some(budget) = settings.budget.filter(|budget| *budget < settings.least_budget()) {
         return Err(SpecError::ShortBudget(budget, settings.least_budget()));
@@ -191,10 +191,10 @@ fn fixed(
     }
     let duration = asked.fixed_stage().or(pacing.duration).unwrap_or(Duration::from_secs(usual_seconds));
     let warmup = pacing.warmup.filter(|warmup| !warmup.is_zero());
-    let warmup = warmup.map(|warmup| Stage::new(PhaseKind::Warmup, load, warmup, Judging::Totals));
+    let warmup = warmup.map(|warmup| Stage::new(StageKind::Warmup, load, warmup, Judging::Totals));
     let measured = match profile {
         Profile::Spike => spike(load, pacing.spike_rate, duration, scenario.longest_think())?,
-        _ => vec![Stage { ramp: scenario.longest_think(), ..Stage::new(PhaseKind::Stage, load, duration, judging) }],
+        _ => vec![Stage { ramp: scenario.longest_think(), ..Stage::new(StageKind::Stage, load, duration, judging) }],
     };
     let cooldown = if profile == Profile::Soak { cooldown_after(duration) } else { Duration::ZERO };
     Ok((Stages::Fixed(warmup.into_iter().chain(measured).collect()), cooldown))
@@ -208,13 +208,13 @@ fn spike(load: Load, peak: Option<Rate>, duration: Duration, ramp: Duration) -> 
     let calm = duration.min(Duration::from_secs(30)).max(Duration::from_secs_f64(20.0 / safe.get())).max(2 * ramp);
     let watched = duration + ramp + (12 * duration).max(3 * calm).max(Duration::from_secs(10));
     Ok(vec![
-        Stage::new(PhaseKind::Stage, load, calm, Judging::Totals),
+        Stage::new(StageKind::Stage, load, calm, Judging::Totals),
         Stage {
             burst: Some(Burst { rate, duration }),
             disturbance_end: Some(duration),
             ramp,
-            ..Stage::new(PhaseKind::Spike, load, watched, Judging::Totals)
+            ..Stage::new(StageKind::Spike, load, watched, Judging::Totals)
         },
-        Stage::new(PhaseKind::Recovery, load, calm, Judging::Totals),
+        Stage::new(StageKind::Recovery, load, calm, Judging::Totals),
     ])
 }

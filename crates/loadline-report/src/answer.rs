@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use loadline_core::{
     failure::Class,
     judge::Neighbours,
-    record::{GeneratorRecord, Mode, Phase, Profile, Report, Verdict},
+    record::{GeneratorRecord, Mode, Profile, Report, StageRecord, Verdict},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     schedule::Arrivals,
@@ -76,7 +76,7 @@ fn generators_row(answer: &mut Answer, report: &Report) {
     let worst = |figure: &dyn Fn(&GeneratorRecord) -> Option<f64>| {
         all.iter().filter_map(|it| Some((figure(it)?, &it.name))).max_by(|a, b| a.0.total_cmp(&b.0))
     };
-    let seconds: f64 = report.measured_phases().map(|it| it.ended_at.duration_since(it.started_at).as_secs_f64()).sum();
+    let seconds: f64 = report.measured_stages().map(|it| it.ended_at.duration_since(it.started_at).as_secs_f64()).sum();
     let latest = worst(&|it| it.lateness_p99_ms)
         .map(|(late, name)| format!("p99 lateness up to {} ({name})", show_millis(late)));
     let busiest = worst(&|it| Some(it.cpu_seconds? / seconds / f64::from(it.threads)))
@@ -94,7 +94,7 @@ pub(crate) fn is_void(report: &Report) -> bool {
 fn headline(report: &Report) -> String {
     let rate = wording::rates_of(report);
     let load = || {
-        let held = wording::seconds(report.measured_phases().map(|phase| phase.window_seconds).sum());
+        let held = wording::seconds(report.measured_stages().map(|stage| stage.window_seconds).sum());
         match report.settings.rate.filter(|_| report.mode != Mode::Closed) {
             Some(offered) => format!("{} for {held}", rate(offered.get())),
             None => format!("{} achieved over {held}", rate(report.throughput)),
@@ -127,13 +127,13 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
         if is_void(report) || report.lower_bound {
             text = format!("at least {text}");
         }
-        if let Some(phase) = report.stable() {
+        if let Some(stage) = report.stable() {
             // Idle sessions take up to half of their stage to open.
             let lasting = if report.mode == Mode::Idle { "in a stage of" } else { "held for" };
-            text += &format!(", {lasting} {}", wording::seconds(phase.window_seconds));
+            text += &format!(", {lasting} {}", wording::seconds(stage.window_seconds));
         }
         if report.safe_capacity > 0.0 {
-            let share = if report.proof_phase.is_some() {
+            let share = if report.proof_stage.is_some() {
                 report.safe_capacity / report.last_stable_rate
             } else {
                 SAFETY_FACTOR
@@ -149,19 +149,19 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
         answer.row("Gave out first", &cause);
     }
     capacity::rows(answer, report);
-    match report.stable().filter(|phase| phase.latency.count > 0) {
-        Some(phase) => answer.row(
+    match report.stable().filter(|stage| stage.latency.count > 0) {
+        Some(stage) => answer.row(
             if report.mode == Mode::Idle { "Time to open" } else { "Latency when stable" },
-            &wording::latency(&phase.latency),
+            &wording::latency(&stage.latency),
         ),
         None if report.latency.count > 0 => answer.row("Latency", &wording::latency(&report.latency)),
         None => {}
     }
-    if let Some(phase) = report.stable() {
+    if let Some(stage) = report.stable() {
         let is_limit = report.safe_capacity > 0.0 && !report.lower_bound;
         let ran_out = matches!(report.limiting_signal, Some(Signal::Cpu | Signal::Throttling | Signal::Memory));
-        resource_rows(answer, if is_limit && ran_out { "Scale out before" } else { "Usage when stable" }, phase);
-        let observed = phase.components.values().any(|usage| usage.role == Role::Target);
+        resource_rows(answer, if is_limit && ran_out { "Scale out before" } else { "Usage when stable" }, stage);
+        let observed = stage.components.values().any(|usage| usage.role == Role::Target);
         if is_limit && observed && report.limiting_signal.is_some() && !ran_out {
             let safe = rate(report.safe_capacity);
             answer.row("Scale out at", &format!("{safe}, by rate: neither its CPU nor its memory gave out"));
@@ -170,7 +170,7 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
 
     // A search overloads its target on purpose, so failures further past the edge say nothing new.
     error_row(answer, if stable { "Errors when stable" } else { "Errors" }, report, total);
-    let edge = report.unstable().filter(|_| stable).map(Phase::total).unwrap_or_default();
+    let edge = report.unstable().filter(|_| stable).map(StageRecord::total).unwrap_or_default();
     if edge.unexpected_failures() > 0 {
         error_row(answer, "Errors when unstable", report, &edge);
     }
@@ -181,7 +181,7 @@ fn search_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     }
     if report.lower_bound && !is_void(report) && !report.judged_again {
         let reached_ceiling =
-            report.stable().and_then(|phase| phase.target_rate) >= report.settings.max_rate.or(Some(Rate::MAX));
+            report.stable().and_then(|stage| stage.target_rate) >= report.settings.max_rate.or(Some(Rate::MAX));
         answer.advise(if report.limiting_signal == Some(Signal::Generator) {
             "The generator reached its limit first, so this is a lower bound. Lift that limit to find the target's."
         } else if reached_ceiling || report.settings.budget_seconds.is_none() {
@@ -204,12 +204,12 @@ fn cause(report: &Report) -> Option<String> {
 
 fn gate_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     let (rate, is_idle) = (wording::rates_of(report), report.mode == Mode::Idle);
-    let broken = report.measured_phases().filter(|phase| !phase.stable);
-    for (phase, breach) in broken.flat_map(|phase| phase.breaches.iter().map(move |breach| (phase, breach))) {
-        let several = report.measured_phases().nth(1).is_some();
+    let broken = report.measured_stages().filter(|stage| !stage.stable);
+    for (stage, breach) in broken.flat_map(|stage| stage.breaches.iter().map(move |breach| (stage, breach))) {
+        let several = report.measured_stages().nth(1).is_some();
         answer.row(
             "Broken rule",
-            &if several { format!("{}: {}", phase.name, breach.detail) } else { breach.detail.clone() },
+            &if several { format!("{}: {}", stage.name, breach.detail) } else { breach.detail.clone() },
         );
     }
     if report.verdict == Verdict::Failed
@@ -232,8 +232,8 @@ fn gate_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     }
     answer.row(if is_idle { "Time to open" } else { "Latency" }, &wording::latency(&report.latency));
     wording::timing(total, Timing::Wire).filter(|_| !is_idle).inspect(|wire| answer.row("On the wire", wire));
-    if let Some(phase) = report.measured_phases().last() {
-        resource_rows(answer, "Usage", phase);
+    if let Some(stage) = report.measured_stages().last() {
+        resource_rows(answer, "Usage", stage);
     }
     error_row(answer, "Errors", report, total);
     if total.unexpected_failures() > 0 {
@@ -241,8 +241,8 @@ fn gate_rows(answer: &mut Answer, report: &Report, total: &Tally) {
     }
 }
 
-fn resource_rows(answer: &mut Answer, name: &str, phase: &Phase) {
-    for (component, usage) in phase.components.iter().filter(|(_, usage)| usage.role == Role::Target) {
+fn resource_rows(answer: &mut Answer, name: &str, stage: &StageRecord) {
+    for (component, usage) in stage.components.iter().filter(|(_, usage)| usage.role == Role::Target) {
         let readings = [("CPU", wording::cpu(usage)), ("memory", wording::memory(usage))];
         let known: Vec<_> = readings.into_iter().filter_map(|(name, text)| Some(format!("{name} {}", text?))).collect();
         if !known.is_empty() {
@@ -286,8 +286,8 @@ fn explain_errors(answer: &mut Answer, errors: &BTreeMap<Class, u64>) {
 fn caveats(answer: &mut Answer, report: &Report) {
     if let Some(cores) = report
         .unstable()
-        .filter(|phase| !phase.breaches.is_empty())
-        .and_then(|phase| Neighbours::of(&report.phases).cores_lost(phase))
+        .filter(|stage| !stage.breaches.is_empty())
+        .and_then(|stage| Neighbours::of(&report.stages).cores_lost(stage))
     {
         answer.advise(&format!(
             "The target waited for {} cores that other programs were using when the rules broke. On a quiet machine the limit may be higher.",
@@ -297,7 +297,7 @@ fn caveats(answer: &mut Answer, report: &Report) {
     for note in &report.notes {
         answer.advise(note);
     }
-    if report.unstable().is_some_and(|phase| phase.generator_limit == Some(GeneratorLimit::Missed(Miss::Descriptors))) {
+    if report.unstable().is_some_and(|stage| stage.generator_limit == Some(GeneratorLimit::Missed(Miss::Descriptors))) {
         for (name, limit) in report.generators.iter().filter_map(|it| Some((&it.name, it.descriptor_limit?))) {
             answer.advise(&format!("The descriptor limit of the generator `{name}` is {}.", show_count(limit)));
         }
@@ -310,7 +310,7 @@ fn caveats(answer: &mut Answer, report: &Report) {
     }
     if report.mode == Mode::Closed {
         answer.advise("A closed loop waits for the target, which hides queueing. Use loadline discover for sizing.");
-    } else if report.mode == Mode::Open && report.settings.arrivals == Arrivals::Even && report.proof_phase.is_none() {
+    } else if report.mode == Mode::Open && report.settings.arrivals == Arrivals::Even && report.proof_stage.is_none() {
         answer.advise("Even arrivals are the kindest case. Try --arrivals poisson for independent users.");
     }
     if report.settings.co_located {

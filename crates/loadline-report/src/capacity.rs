@@ -1,7 +1,7 @@
 //! What a discovery's answer says of the safe capacity: its unit and range, and what it rests on.
 
 use loadline_core::{
-    record::{LimitRange, Mode, PhaseKind, Report, Unit},
+    record::{LimitRange, Mode, Report, StageKind, Unit},
     tally::{self, Counter},
     units::{Percentile, Ratio, show_count, show_duration, show_number},
 };
@@ -29,17 +29,17 @@ pub(crate) fn headline(report: &Report) -> String {
 }
 
 pub(crate) fn rows(answer: &mut Answer, report: &Report) {
-    let has_several = report.unstable().is_some_and(|phase| tally::requests(&phase.operations).nth(1).is_some());
+    let has_several = report.unstable().is_some_and(|stage| tally::requests(&stage.operations).nth(1).is_some());
     if let Some(name) = report.limiting_operation.as_ref().filter(|_| has_several) {
         answer.row("Limiting operation", name);
     }
     if let Some(proof) = report.proof().filter(|_| report.safe_capacity > 0.0) {
         let p95 = proof.total().latency.percentile(Percentile::P95).map(|p95| format!(", p95 {}", show_duration(p95)));
-        let failed = report.phases.iter().rfind(|phase| {
-            phase.kind == PhaseKind::Proof && !phase.breaches.is_empty() && phase.generator_limit.is_none()
+        let failed = report.stages.iter().rfind(|stage| {
+            stage.kind == StageKind::Proof && !stage.breaches.is_empty() && stage.generator_limit.is_none()
         });
-        let failed = failed.and_then(|phase| {
-            Some(format!(". At {}, {}", wording::rate(phase.target_rate?.get()), phase.reason.as_ref()?))
+        let failed = failed.and_then(|stage| {
+            Some(format!(". At {}, {}", wording::rate(stage.target_rate?.get()), stage.reason.as_ref()?))
         });
         let held = format!(
             "{} held for {}",
@@ -48,11 +48,11 @@ pub(crate) fn rows(answer: &mut Answer, report: &Report) {
         );
         answer.row("Random arrivals", &[Some(held), p95, failed].into_iter().flatten().collect::<String>());
     }
-    let Some(stable) = report.stable().filter(|_| report.proof_phase.is_some()) else {
+    let Some(stable) = report.stable().filter(|_| report.proof_stage.is_some()) else {
         return;
     };
-    let warmups = report.phases.iter().take_while(|phase| phase.kind == PhaseKind::Warmup);
-    let warmup = seconds(warmups.map(|phase| phase.window_seconds).sum());
+    let warmups = report.stages.iter().take_while(|stage| stage.kind == StageKind::Warmup);
+    let warmup = seconds(warmups.map(|stage| stage.window_seconds).sum());
     answer.row(
         "Warm-up",
         &format!("{warmup}. If the service is slow for longer after it starts, give --warmup with that time"),

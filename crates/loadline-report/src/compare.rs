@@ -6,7 +6,7 @@ mod side_by_side;
 use std::path::Path;
 
 use loadline_core::{
-    compare::{Metric, Reading},
+    compare::{ComparedMetric, RunValue},
     record::{Mode, Report},
     units::{show_bytes, show_millis, show_percent},
 };
@@ -22,7 +22,7 @@ const OWN_RATE: &str = "A discovery's latency and errors are those at its own la
 
 /// A saved run, and the file that it came from.
 #[derive(Debug, Clone, Copy)]
-pub struct Run<'a> {
+pub struct ComparedRun<'a> {
     pub file: &'a Path,
     pub report: &'a Report,
 }
@@ -43,8 +43,8 @@ impl Unlike {
     }
 }
 
-fn unlike(runs: &[Run]) -> Vec<Unlike> {
-    let conditions = |run: &Run| {
+fn unlike(runs: &[ComparedRun]) -> Vec<Unlike> {
+    let conditions = |run: &ComparedRun| {
         let report = run.report;
         let runner = if report.loadline_version.is_empty() { "another runner" } else { "Loadline" };
         let mut conditions = vec![
@@ -69,32 +69,32 @@ fn unlike(runs: &[Run]) -> Vec<Unlike> {
 }
 
 /// The mode whose words fit all the runs: sessions only if every one held sessions.
-fn shared_mode(runs: &[Run]) -> Mode {
+fn shared_mode(runs: &[ComparedRun]) -> Mode {
     if runs.iter().all(|run| run.report.mode == Mode::Idle) { Mode::Idle } else { Mode::Open }
 }
 
-fn metric_name(metric: Metric, mode: Mode) -> &'static str {
+fn metric_name(metric: ComparedMetric, mode: Mode) -> &'static str {
     match metric {
-        Metric::SafeCapacity => "Safe capacity",
-        Metric::Throughput => wording::throughput_name(mode),
-        Metric::P50Ms => "p50",
-        Metric::P95Ms => "p95",
-        Metric::P99Ms => "p99",
-        Metric::ErrorRate => "Errors",
-        Metric::CpuSecondsPerOperation if mode == Mode::Idle => "CPU per session, each second",
-        Metric::MemoryBytesPerOperation if mode == Mode::Idle => "Memory per session",
-        Metric::CpuSecondsPerOperation => "CPU per operation",
-        Metric::MemoryBytesPerOperation => "Memory per operation/s",
+        ComparedMetric::SafeCapacity => "Safe capacity",
+        ComparedMetric::Throughput => wording::throughput_name(mode),
+        ComparedMetric::P50Ms => "p50",
+        ComparedMetric::P95Ms => "p95",
+        ComparedMetric::P99Ms => "p99",
+        ComparedMetric::ErrorRate => "Errors",
+        ComparedMetric::CpuSecondsPerOperation if mode == Mode::Idle => "CPU per session, each second",
+        ComparedMetric::MemoryBytesPerOperation if mode == Mode::Idle => "Memory per session",
+        ComparedMetric::CpuSecondsPerOperation => "CPU per operation",
+        ComparedMetric::MemoryBytesPerOperation => "Memory per operation/s",
     }
 }
 
-fn show(metric: Metric, reading: Reading, mode: Mode) -> String {
+fn show(metric: ComparedMetric, reading: RunValue, mode: Mode) -> String {
     let show = match metric {
-        Metric::SafeCapacity | Metric::Throughput => wording::rates_in(mode),
-        Metric::P50Ms | Metric::P95Ms | Metric::P99Ms => show_millis,
-        Metric::ErrorRate => show_percent,
-        Metric::CpuSecondsPerOperation => wording::seconds,
-        Metric::MemoryBytesPerOperation => show_bytes,
+        ComparedMetric::SafeCapacity | ComparedMetric::Throughput => wording::rates_in(mode),
+        ComparedMetric::P50Ms | ComparedMetric::P95Ms | ComparedMetric::P99Ms => show_millis,
+        ComparedMetric::ErrorRate => show_percent,
+        ComparedMetric::CpuSecondsPerOperation => wording::seconds,
+        ComparedMetric::MemoryBytesPerOperation => show_bytes,
     };
     at_least(show(reading.value), reading.at_least)
 }

@@ -34,7 +34,7 @@ pub enum Event<'a> {
     Sampled(&'a Sample),
     /// A long stage is going on. The report has its samples so far, and says that it is unfinished.
     Midway(&'a Report),
-    /// The report's last phase has just ended. The report is fit to be saved, and says that it is unfinished.
+    /// The report's last stage has just ended. The report is fit to be saved, and says that it is unfinished.
     StageEnded(&'a Report),
     /// Something that should not wait for the end. It may quote the target, so it is never saved.
     Notice(&'a str),

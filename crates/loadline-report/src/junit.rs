@@ -64,7 +64,7 @@ fn run_case(report: &Report) -> TestCase {
     case
 }
 
-/// The last is for the audit as a whole, so that one which could not begin, or skipped every scenario, does not pass.
+/// The last is for the audit as a whole, so that one whose preflight failed, or skipped every scenario, does not pass.
 fn audit_cases(audit: &Audit) -> Vec<TestCase> {
     let status = |status| match status {
         ScenarioStatus::Passed => TestCaseStatus::success(),

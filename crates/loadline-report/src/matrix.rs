@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use loadline_core::{
-    matrix::{Cell, Matrix},
+    matrix::{GridCell, Matrix},
     units::Rate,
 };
 
@@ -69,7 +69,7 @@ impl MatrixDirectory {
     }
 }
 
-fn to_csv(cells: &[Cell]) -> String {
+fn to_csv(cells: &[GridCell]) -> String {
     let header = [
         "scenario",
         "cpus",
@@ -86,7 +86,7 @@ fn to_csv(cells: &[Cell]) -> String {
     ];
     let truth = |value: Option<bool>| value.map_or("", |value| if value { "True" } else { "False" }).to_owned();
     let percent = |gain: Option<f64>| decimal(gain.map(|gain| 100.0 * gain), 1);
-    let row = |cell: &Cell| {
+    let row = |cell: &GridCell| {
         vec![
             text(&cell.scenario),
             cell.cpus.to_string(),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use loadline_core::{
     drift::{Drift, MemoryDrift},
     fault::FaultRecord,
-    record::{Phase, Recovery, Report},
+    record::{Recovery, Report, StageRecord},
     units::{show_bytes, show_millis},
 };
 
@@ -17,11 +17,11 @@ pub(crate) fn rows(answer: &mut Answer, report: &Report) {
     if let Some(drift) = &report.drift {
         drift_rows(answer, drift);
     }
-    for (phase, recovery) in report.phases.iter().filter_map(|phase| Some((phase, phase.recovery?))) {
+    for (stage, recovery) in report.stages.iter().filter_map(|stage| Some((stage, stage.recovery?))) {
         if report.faults.is_empty() {
-            spike_rows(answer, phase, recovery, rates_of(report));
+            spike_rows(answer, stage, recovery, rates_of(report));
         } else {
-            fault_rows(answer, &report.faults, phase, recovery);
+            fault_rows(answer, &report.faults, stage, recovery);
         }
     }
 }
@@ -65,8 +65,8 @@ fn growth(memory: &MemoryDrift) -> String {
     }
 }
 
-fn fault_rows(answer: &mut Answer, faults: &[FaultRecord], phase: &Phase, recovery: Recovery) {
-    let since = |at: Timestamp| seconds(at.duration_since(phase.started_at).as_secs_f64());
+fn fault_rows(answer: &mut Answer, faults: &[FaultRecord], stage: &StageRecord, recovery: Recovery) {
+    let since = |at: Timestamp| seconds(at.duration_since(stage.started_at).as_secs_f64());
     for fault in faults {
         let end =
             fault.ended_at.map_or("not back by the end".to_owned(), |at| format!("back at {}", since(at.timestamp())));
@@ -78,12 +78,12 @@ fn fault_rows(answer: &mut Answer, faults: &[FaultRecord], phase: &Phase, recove
     time_row(answer, recovery, "none needed: no rule was broken", "after the last fault began");
 }
 
-fn spike_rows(answer: &mut Answer, phase: &Phase, recovery: Recovery, rate: fn(f64) -> String) {
-    let peak = phase.target_rate.map(|peak| rate(peak.get())).unwrap_or_default();
-    let length = seconds(phase.window_seconds - recovery.watched_seconds);
+fn spike_rows(answer: &mut Answer, stage: &StageRecord, recovery: Recovery, rate: fn(f64) -> String) {
+    let peak = stage.target_rate.map(|peak| rate(peak.get())).unwrap_or_default();
+    let length = seconds(stage.window_seconds - recovery.watched_seconds);
     let worst =
-        phase.latency.max_ms.map(|millis| format!(", slowest reply {}", show_millis(millis))).unwrap_or_default();
-    answer.row("Spike", &format!("{peak} for {length}: {} failed{worst}", phase.requests.failed));
+        stage.latency.max_ms.map(|millis| format!(", slowest reply {}", show_millis(millis))).unwrap_or_default();
+    answer.row("Spike", &format!("{peak} for {length}: {} failed{worst}", stage.requests.failed));
     let untouched = "none needed: the spike broke no rule; raise --spike-rate to overload it";
     time_row(answer, recovery, untouched, "after the spike ended, at the safe rate");
 }

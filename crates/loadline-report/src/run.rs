@@ -7,7 +7,7 @@ mod timeline;
 use std::collections::BTreeMap;
 
 use loadline_core::{
-    record::{Latency, Phase, Profile, Report, Verdict},
+    record::{Latency, Profile, Report, StageRecord, Verdict},
     resources::StageUsage,
     tally::{self, OperationTally, Timing},
     units::{Percentile, Ratio, show_count, show_duration, show_millis, show_percent},
@@ -28,8 +28,8 @@ pub fn to_html(report: &Report) -> String {
 
 pub(crate) fn document(report: &Report) -> Document {
     let operations = report.headline_operations();
-    let scope = match report.headline_phases().as_slice() {
-        [phase] if report.profile == Profile::Discover => format!(" at {}", offered(report, phase).unwrap_or_default()),
+    let scope = match report.headline_stages().as_slice() {
+        [stage] if report.profile == Profile::Discover => format!(" at {}", offered(report, stage).unwrap_or_default()),
         _ => String::new(),
     };
     let sections = [
@@ -72,16 +72,16 @@ pub(crate) fn tone(report: &Report) -> Tone {
     }
 }
 
-fn offered(report: &Report, phase: &Phase) -> Option<String> {
-    phase.target_rate.map(|offered| wording::rates_of(report)(offered.get()))
+fn offered(report: &Report, stage: &StageRecord) -> Option<String> {
+    stage.target_rate.map(|offered| wording::rates_of(report)(offered.get()))
 }
 
-pub(crate) fn outcome(phase: &Phase) -> Cell {
-    if !phase.kind.is_measured() {
+pub(crate) fn outcome(stage: &StageRecord) -> Cell {
+    if !stage.kind.is_measured() {
         "not judged".into()
-    } else if phase.stable {
+    } else if stage.stable {
         Cell::toned("stable", Tone::Good)
-    } else if phase.generator_limit.is_some() {
+    } else if stage.generator_limit.is_some() {
         Cell::toned("generator-limited", Tone::Doubtful)
     } else {
         Cell::toned("unstable", Tone::Bad)
@@ -89,30 +89,30 @@ pub(crate) fn outcome(phase: &Phase) -> Cell {
 }
 
 fn stages(report: &Report) -> Vec<Block> {
-    let rows = report.phases.iter().filter(|phase| phase.kind.is_measured()).map(|phase| {
-        let [(_, p50), (_, p95), (_, p99), _] = wording::percentiles(&phase.latency);
-        let count = |count| (phase.requests.scheduled > 0).then(|| show_count(count)).into();
+    let rows = report.stages.iter().filter(|record| record.kind.is_measured()).map(|record| {
+        let [(_, p50), (_, p95), (_, p99), _] = wording::percentiles(&record.latency);
+        let count = |count| (record.requests.scheduled > 0).then(|| show_count(count)).into();
         vec![
-            phase.name.as_str().into(),
-            offered(report, phase).into(),
-            wording::rates_of(report)(phase.achieved_rate).into(),
-            wording::seconds(phase.window_seconds).into(),
+            record.name.as_str().into(),
+            offered(report, record).into(),
+            wording::rates_of(report)(record.achieved_rate).into(),
+            wording::seconds(record.window_seconds).into(),
             p50.into(),
             p95.into(),
             p99.into(),
-            count(phase.requests.failed),
-            count(phase.requests.missed),
-            outcome(phase),
+            count(record.requests.failed),
+            count(record.requests.missed),
+            outcome(record),
         ]
     });
     let names = ["Stage", "Offered", "Achieved", "Length", "p50", "p95", "p99", "Failed", "Missed", "Result"];
     let table = Block::Table(Table::new(&names, &[0, 9], rows));
-    let reasons = report.measured_phases().filter_map(|phase| {
-        let stage = offered(report, phase).map_or(phase.name.clone(), |rate| format!("{} at {rate}", phase.name));
-        Some(vec![stage.into(), phase.reason.clone()?.into()])
+    let reasons = report.measured_stages().filter_map(|record| {
+        let stage = offered(report, record).map_or(record.name.clone(), |rate| format!("{} at {rate}", record.name));
+        Some(vec![stage.into(), record.reason.clone()?.into()])
     });
     let mut blocks = vec![table, Block::Table(Table::new(&["Stage", "Why it was not stable"], &[0, 1], reasons))];
-    if report.measured_phases().any(|phase| !phase.stable) {
+    if report.measured_stages().any(|record| !record.stable) {
         let note = "Achieved counts replies that came after the stage ended, so it can overstate an unstable one.";
         blocks.push(Block::Note(note.to_owned()));
     }
@@ -189,7 +189,7 @@ fn operation_table(operations: &[OperationTally]) -> Block {
 
 fn components(report: &Report, scope: &str) -> Vec<Block> {
     let mut peaks = BTreeMap::<&str, &StageUsage>::new();
-    for (name, usage) in report.measured_phases().flat_map(|phase| &phase.components) {
+    for (name, usage) in report.measured_stages().flat_map(|stage| &stage.components) {
         let peak = peaks.entry(name).or_insert(usage);
         if usage.peak_working_set_bytes > peak.peak_working_set_bytes {
             *peak = usage;
@@ -197,9 +197,9 @@ fn components(report: &Report, scope: &str) -> Vec<Block> {
     }
     let mut peaks: Vec<_> = peaks.into_iter().collect();
     peaks.sort_by_key(|(_, usage)| usage.role);
-    let headline = report.headline_phases().pop();
+    let headline = report.headline_stages().pop();
     let rows = peaks.into_iter().map(|(name, peak)| {
-        let usage = headline.and_then(|phase| phase.components.get(name));
+        let usage = headline.and_then(|stage| stage.components.get(name));
         let cost = report.resource_per_successful_operation.get(name).and_then(|cost| cost.cpu_seconds);
         vec![
             name.into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use loadline_core::{
     matrix,
-    record::{Latency, Mode, OperationParams, PhaseKind, Profile, Report, Verdict},
+    record::{Latency, Mode, OperationParams, Profile, Report, StageKind, Verdict},
     resources::{Role, UsageSum},
     tally::Requests,
 };
@@ -153,8 +153,8 @@ fn forget_zeros(latency: &mut Latency) {
 fn fill_phases(report: &mut Report) {
     let mut previous = None;
     for sample in &mut report.samples {
-        let begun = report.phases.iter().rposition(|phase| phase.name == sample.stage && phase.started_at < sample.at);
-        sample.phase = begun.unwrap_or(0);
+        let begun = report.stages.iter().rposition(|stage| stage.name == sample.stage && stage.started_at < sample.at);
+        sample.position = begun.unwrap_or(0);
         sample.seconds =
             sample.at.duration_since(previous.replace(sample.at).unwrap_or(report.started_at)).as_secs_f64();
         forget_zeros(&mut sample.latency);
@@ -168,19 +168,19 @@ fn fill_phases(report: &mut Report) {
             usage.cpu_used_cores = usage.cpu_utilization.zip(usage.cpu_quota_cores).map(|(share, cores)| share * cores);
         }
     }
-    for (index, phase) in report.phases.iter_mut().enumerate() {
-        let kinds = [PhaseKind::Warmup, PhaseKind::Refine, PhaseKind::Cooldown];
-        phase.kind = kinds.into_iter().find(|kind| kind.name() == phase.name).unwrap_or_default();
-        phase.window_seconds = phase.ended_at.duration_since(phase.started_at).as_secs_f64();
-        let samples: Vec<_> = report.samples.iter().filter(|sample| sample.phase == index).collect();
-        let Some(last) = samples.last().filter(|_| phase.kind.is_measured()) else { continue };
+    for (index, stage) in report.stages.iter_mut().enumerate() {
+        let kinds = [StageKind::Warmup, StageKind::Refine, StageKind::Cooldown];
+        stage.kind = kinds.into_iter().find(|kind| kind.name() == stage.name).unwrap_or_default();
+        stage.window_seconds = stage.ended_at.duration_since(stage.started_at).as_secs_f64();
+        let samples: Vec<_> = report.samples.iter().filter(|sample| sample.position == index).collect();
+        let Some(last) = samples.last().filter(|_| stage.kind.is_measured()) else { continue };
         // Its samples accumulate over a stage, so the last one speaks for the whole of it.
-        phase.latency = last.latency.clone();
-        phase.requests = requests(last.latency.count, last.errors, last.missed_requests);
+        stage.latency = last.latency.clone();
+        stage.requests = requests(last.latency.count, last.errors, last.missed_requests);
         for name in last.components.keys() {
             let mut sum = UsageSum::default();
             samples.iter().filter_map(|sample| sample.components.get(name)).for_each(|usage| sum.add(usage));
-            phase.components.insert(name.clone(), sum.stage_usage());
+            stage.components.insert(name.clone(), sum.stage_usage());
         }
     }
 }
@@ -193,24 +193,24 @@ fn requests(timed: u64, failed: u64, missed: u64) -> Requests {
 
 fn conclude(report: &mut Report) {
     forget_zeros(&mut report.latency);
-    let missed = report.measured_phases().map(|phase| phase.requests.missed).sum();
+    let missed = report.measured_stages().map(|stage| stage.requests.missed).sum();
     report.requests = requests(report.latency.count, report.errors.get("total").copied().unwrap_or(0), missed);
     report.sizing = !report.invalid_reasons.iter().any(|reason| reason == NON_SIZING);
     report.invalid_reasons.retain(|reason| reason != NON_SIZING);
 
-    let stages = || report.phases.iter().enumerate().filter(|(_, phase)| phase.kind.is_measured());
+    let stages = || report.stages.iter().enumerate().filter(|(_, stage)| stage.kind.is_measured());
     let stable =
-        stages().filter(|(_, phase)| phase.stable).max_by(|a, b| a.1.achieved_rate.total_cmp(&b.1.achieved_rate));
-    let offered = |index: usize| report.phases[index].target_rate.map_or(0.0, f64::from);
-    let unstable = stages().filter(|(_, phase)| !phase.stable).map(|(index, _)| index);
-    (report.stable_phase, report.unstable_phase) =
+        stages().filter(|(_, stage)| stage.stable).max_by(|a, b| a.1.achieved_rate.total_cmp(&b.1.achieved_rate));
+    let offered = |index: usize| report.stages[index].target_rate.map_or(0.0, f64::from);
+    let unstable = stages().filter(|(_, stage)| !stage.stable).map(|(index, _)| index);
+    (report.stable_stage, report.unstable_stage) =
         (stable.map(|(index, _)| index), unstable.min_by(|a, b| offered(*a).total_cmp(&offered(*b))));
     let passed = if report.profile == Profile::Discover {
-        report.first_unstable_rate = report.unstable().and_then(|phase| phase.target_rate);
+        report.first_unstable_rate = report.unstable().and_then(|stage| stage.target_rate);
         report.lower_bound = report.stable().is_some() && report.unstable().is_none();
         report.last_stable_rate > 0.0 || report.safe_capacity > 0.0
     } else {
-        report.settings.rate = report.stable().or(report.unstable()).and_then(|phase| phase.target_rate);
+        report.settings.rate = report.stable().or(report.unstable()).and_then(|stage| stage.target_rate);
         report.unstable().is_none()
     };
     report.verdict = match (report.invalid_reasons.is_empty(), passed) {

@@ -12,7 +12,7 @@ use crate::{answer::Answer, wording};
 /// `total` covers the report's headline stages.
 pub(crate) fn rows(answer: &mut Answer, report: &Report, total: &Tally) {
     if let events @ 1.. = total.count(Counter::Events) {
-        let seconds: f64 = report.headline_phases().iter().map(|phase| phase.window_seconds).sum();
+        let seconds: f64 = report.headline_stages().iter().map(|stage| stage.window_seconds).sum();
         answer.row("Events", &format!("{} ({} in all)", wording::rate(events as f64 / seconds), show_count(events)));
         for (name, timing) in [("First event", Timing::FirstEvent), ("Event gap", Timing::EventGap)] {
             wording::timing(total, timing).inspect(|text| answer.row(name, text));

@@ -10,7 +10,7 @@ pub mod stream;
 
 use std::{env, process::Command, time::Duration};
 
-pub use job::{Job, JobError};
+pub use job::{JobError, KubernetesJob};
 pub use link::{Heard, Link};
 use loadline_observe::spec::Pods;
 pub use manifest::JobSpec;
@@ -45,7 +45,11 @@ pub struct Launcher {
 
 impl Placement {
     /// Pods keep away from the nodes of `targets` if they can, and are ended by the cluster some time after `longest`.
-    pub async fn place(&self, targets: &[Pods], longest: Duration) -> Result<(Vec<Launcher>, Option<Job>), JobError> {
+    pub async fn place(
+        &self,
+        targets: &[Pods],
+        longest: Duration,
+    ) -> Result<(Vec<Launcher>, Option<KubernetesJob>), JobError> {
         match &self.on {
             On::Local => {
                 let launcher = |number| {
@@ -57,7 +61,7 @@ impl Placement {
             }
             On::Ssh(ssh) => Ok((ssh.launchers(self), None)),
             On::Kubernetes(spec) => {
-                let job = Job::create(spec, self, targets).await?;
+                let job = KubernetesJob::create(spec, self, targets).await?;
                 Ok((job.launchers(self, longest).await?, Some(job)))
             }
         }

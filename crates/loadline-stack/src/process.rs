@@ -24,7 +24,7 @@ use crate::{
     state::{at, project_directory},
 };
 
-const FAMILIES: &str = "families.json";
+const PROCESS_SETS: &str = "families.json";
 const PREFIX: &str = "processes-";
 
 pub struct Processes {
@@ -72,9 +72,9 @@ impl Processes {
         let set = ProcessSet::of(child.id(), mark);
         let mut services = self.services.borrow_mut();
         services.insert(service.name.clone(), (child, set));
-        let families: Vec<_> = services.values().map(|(_, set)| set).collect();
-        let record = directory.join(FAMILIES);
-        serde_json::to_vec(&families).map_err(Into::into).and_then(|json| fs::write(&record, json)).map_err(at(&record))
+        let sets: Vec<_> = services.values().map(|(_, set)| set).collect();
+        let record = directory.join(PROCESS_SETS);
+        serde_json::to_vec(&sets).map_err(Into::into).and_then(|json| fs::write(&record, json)).map_err(at(&record))
     }
 
     pub fn source(&self, service: &ServicePlan) -> Option<Source> {
@@ -118,8 +118,8 @@ impl Processes {
     }
 
     pub fn remove(&self) -> Result<(), StackError> {
-        let (mut children, families): (Vec<_>, Vec<_>) = self.services.take().into_values().unzip();
-        set::end(&families, Signal::SIGTERM);
+        let (mut children, sets): (Vec<_>, Vec<_>) = self.services.take().into_values().unzip();
+        set::end(&sets, Signal::SIGTERM);
         children.iter_mut().for_each(|child| drop(child.try_wait()));
         fs::remove_dir_all(&self.claim.directory).map_err(at(&self.claim.directory))
     }
@@ -138,10 +138,10 @@ impl Processes {
             };
             // The mark finds a service that was started too late to be recorded.
             let recorded =
-                fs::read(claim.directory.join(FAMILIES)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-            let mut families: Vec<ProcessSet> = recorded.unwrap_or_default();
-            families.push(ProcessSet::marked_under(&claim.directory));
-            cleared.processes += set::end(&families, Signal::SIGTERM);
+                fs::read(claim.directory.join(PROCESS_SETS)).ok().and_then(|json| serde_json::from_slice(&json).ok());
+            let mut sets: Vec<ProcessSet> = recorded.unwrap_or_default();
+            sets.push(ProcessSet::marked_under(&claim.directory));
+            cleared.processes += set::end(&sets, Signal::SIGTERM);
             fs::remove_dir_all(&claim.directory).map_err(at(&claim.directory))?;
         }
         Ok(cleared)

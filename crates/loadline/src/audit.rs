@@ -2,16 +2,14 @@
 
 mod flags;
 
-use std::path::Path;
-
 use loadline_audit::{AuditError, AuditOptions, Auditor};
 use loadline_history::{Audit, ScenarioStatus};
 use loadline_plan::sender::SenderFile;
-use loadline_report::audit as report;
+use loadline_report::{Sinks, audit as report};
 use tokio_util::sync::CancellationToken;
 
 pub use self::flags::AuditArgs;
-use self::flags::OutputArgs;
+use self::flags::AuditOutputArgs;
 use crate::{
     exit::{Exit, Fatal},
     output, signals, view,
@@ -21,27 +19,26 @@ use crate::{
 pub async fn perform(
     file: &SenderFile,
     options: AuditOptions,
-    output: &Path,
-    junit: Option<&Path>,
+    mut sinks: Sinks,
     interrupt: &CancellationToken,
 ) -> Result<(Audit, String, Exit), Fatal> {
     let auditor = Auditor::prepare(file, options)?;
-    let mut sinks = view::sinks(output, junit)?;
     let audit = auditor.run(interrupt, &mut sinks).await?;
     // The answer is still worth printing when the disk has filled up.
     let saving = sinks.errors().into_iter().map(|error| Fatal::from(error).report()).fold(Exit::Done, Exit::max);
     let mut summary = output::answer(&report::answer(&audit));
     if saving == Exit::Done {
-        summary += &format!("\nReport: {}\n", output.join(report::HTML_FILE).display());
+        summary += &format!("\nReport: {}\n", sinks.directory().join(report::HTML_FILE).display());
     }
     Ok((audit, summary, saving))
 }
 
 pub async fn audit(args: Box<AuditArgs>) -> Result<Exit, Fatal> {
+    let AuditOutputArgs { output, json, junit, fail_on_correctness, .. } = &args.output;
+    // First, so that no earlier verdict is left in the JUnit file if this audit cannot begin.
+    let sinks = view::sinks(output, junit.as_deref())?;
     let file = SenderFile::load(&args.sender)?;
-    let OutputArgs { output, json, junit, fail_on_correctness, .. } = &args.output;
-    let (audit, summary, saving) =
-        perform(&file, args.options(&file)?, output, junit.as_deref(), &signals::interruption()?).await?;
+    let (audit, summary, saving) = perform(&file, args.options(&file)?, sinks, &signals::interruption()?).await?;
     if *json {
         output::progress(summary.trim_end());
         output::write(|out| report::write_json(&audit, out))?;

@@ -8,7 +8,7 @@ use loadline_core::{
 };
 use loadline_report::{
     Record, Saved,
-    compare::{Gate, Run, SideBySide},
+    compare::{ComparedRun, Gate, SideBySide},
     document::Document,
     file::write_atomically,
     html, markdown,
@@ -79,10 +79,10 @@ fn read(paths: &[PathBuf]) -> Result<Vec<Saved>, Fatal> {
 }
 
 /// A run counted twice would agree with itself, and so make noise look like a sure change.
-fn repeats(saved: &[Saved]) -> Result<Vec<Run<'_>>, Fatal> {
+fn repeats(saved: &[Saved]) -> Result<Vec<ComparedRun<'_>>, Fatal> {
     let runs = runs(saved)?;
     for (index, run) in runs.iter().enumerate() {
-        let is_twin = |other: &&Run| other.file == run.file || is_same_run(other.report, run.report);
+        let is_twin = |other: &&ComparedRun| other.file == run.file || is_same_run(other.report, run.report);
         if let Some(twin) = runs[..index].iter().find(is_twin) {
             return Err(Fatal::configuration(format_args!(
                 "one run is given twice, as {} and {}; a copy is not a repeat, so give each run once",
@@ -94,8 +94,8 @@ fn repeats(saved: &[Saved]) -> Result<Vec<Run<'_>>, Fatal> {
     Ok(runs)
 }
 
-fn runs(saved: &[Saved]) -> Result<Vec<Run<'_>>, Fatal> {
-    saved.iter().map(|saved| Ok(Run { file: &saved.file, report: saved.run()? })).collect()
+fn runs(saved: &[Saved]) -> Result<Vec<ComparedRun<'_>>, Fatal> {
+    saved.iter().map(|saved| Ok(ComparedRun { file: &saved.file, report: saved.run()? })).collect()
 }
 
 impl CompareArgs {

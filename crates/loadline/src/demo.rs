@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use loadline_audit::{AuditOptions, Scenario};
-use loadline_config::yaml::Source;
+use loadline_audit::{AuditOptions, AuditScenario};
+use loadline_config::yaml::YamlFile;
 use loadline_core::{
     record::Profile,
     units::{Rate, show_number, show_percent},
@@ -21,7 +21,7 @@ use crate::{
     exit::{Exit, Fatal},
     output,
     run::{self, OutputArgs},
-    signals,
+    signals, view,
 };
 
 const SLOTS: u32 = 10;
@@ -41,7 +41,7 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
          --slots={SLOTS}, --service-time={SERVICE_MILLIS}ms]}}}}}}\n\
          operations: {{get: {{http: '{{{{ targets.queue }}}}/'}}}}"
     );
-    let plan = Plan::from_source(&Source::new("demo", text), &|_| None)?;
+    let plan = Plan::from_source(&YamlFile::new("demo", text), &|_| None)?;
     let truth = format!("{SLOTS} slots of {SERVICE_MILLIS} ms each, so {}/s", show_number(CAPACITY));
     output::progress(format_args!("The demo's server has {truth}. The search is not told that."));
 
@@ -68,7 +68,8 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
 
     output::progress("\nNext, a scheduler with a planted defect: it calls a crashed instance's work delivered.");
     let sender = SenderFile::load("cronlite")?;
-    let (audit, summary, saving) = audit::perform(&sender, crash_with_loss(), &directory, None, &interrupt).await?;
+    let (audit, summary, saving) =
+        audit::perform(&sender, crash_with_loss(), view::sinks(&directory, None)?, &interrupt).await?;
     let lost = audit.findings().iter().filter(|finding| finding.code == Code::MissingCallback).count();
     let found = findings(miss, lost);
     if args.output.json {
@@ -88,7 +89,7 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Fatal> {
 fn crash_with_loss() -> AuditOptions {
     let (seconds, labels) = (Duration::from_secs, run::labels());
     AuditOptions {
-        scenarios: vec![Scenario::CrashRecovery],
+        scenarios: vec![AuditScenario::CrashRecovery],
         stack: Some(StackChoice { backend: Backend::Process, project: None, overrides: None }),
         allow_disruptive: true,
         planted: vec!["mark-before-send".to_owned()],
@@ -102,6 +103,10 @@ fn crash_with_loss() -> AuditOptions {
         trigger_rate: Rate::clamped(20.0),
         poll_interval: Duration::from_millis(100),
         settle: seconds(3),
+        seed: 1,
+        sample_count: 10,
+        concurrency: vec![1],
+        dispatch_mode: "unknown".to_owned(),
         git_revision: labels.git_revision,
         command: labels.command,
         ..AuditOptions::default()

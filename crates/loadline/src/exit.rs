@@ -3,7 +3,7 @@
 use std::{fmt::Display, process::ExitCode};
 
 use loadline_config::PlanError;
-use loadline_core::{compare::Outcome, judge::Unjudgeable, record::Verdict};
+use loadline_core::{compare::ComparisonOutcome, judge::Unjudgeable, record::Verdict};
 use loadline_engine::SetupError;
 use loadline_lab::ServeError;
 use loadline_report::{ReadError, ReportError};
@@ -66,12 +66,12 @@ impl From<Verdict> for Exit {
     }
 }
 
-impl From<Outcome> for Exit {
-    fn from(outcome: Outcome) -> Self {
+impl From<ComparisonOutcome> for Exit {
+    fn from(outcome: ComparisonOutcome) -> Self {
         match outcome {
-            Outcome::NoRegression => Self::Done,
-            Outcome::Regression => Self::GateMissed,
-            Outcome::Inconclusive => Self::Invalid,
+            ComparisonOutcome::NoRegression => Self::Done,
+            ComparisonOutcome::Regression => Self::GateMissed,
+            ComparisonOutcome::Inconclusive => Self::Invalid,
         }
     }
 }

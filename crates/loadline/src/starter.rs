@@ -12,7 +12,7 @@ use loadline_config::{
     PlanError,
     http::FORM,
     template::Value,
-    yaml::{Map, Source},
+    yaml::{Map, YamlFile},
 };
 use loadline_net::{DEFAULT_HEADERS, Request, authority};
 use loadline_plan::Plan;
@@ -23,8 +23,8 @@ use url::{Position, form_urlencoded};
 
 pub use self::secrets::{SecretVariable, is_secret};
 use self::{
-    form::{Content, Part},
-    secrets::{Secrets, literal},
+    form::{Content, FormPart},
+    secrets::{SecretVariables, literal},
 };
 use crate::flags::RequestFlags;
 
@@ -84,7 +84,7 @@ impl Starter {
             writer.line(3, format!("body: {}", quote(&literal(text.expose_secret()))));
         }
         let starter = Self { text: writer.text + ADVICE, secrets: writer.secrets.0 };
-        Plan::from_source(&Source::new("the new plan", &starter.text), &|_| Some("0".into()))?;
+        Plan::from_source(&YamlFile::new("the new plan", &starter.text), &|_| Some("0".into()))?;
         Ok(starter)
     }
 }
@@ -92,7 +92,7 @@ impl Starter {
 #[derive(Default)]
 struct Writer {
     text: String,
-    secrets: Secrets,
+    secrets: SecretVariables,
 }
 
 impl Writer {
@@ -160,9 +160,9 @@ impl Writer {
         self.pairs("headers", &headers);
     }
 
-    fn multipart(&mut self, parts: &[Part]) -> Result<(), PlanError> {
+    fn multipart(&mut self, parts: &[FormPart]) -> Result<(), PlanError> {
         self.line(3, "multipart:");
-        for (index, Part { name, content, filename, content_type }) in parts.iter().enumerate() {
+        for (index, FormPart { name, content, filename, content_type }) in parts.iter().enumerate() {
             if parts[..index].iter().any(|earlier| earlier.name == *name) {
                 let name = name.escape_debug();
                 return Err(PlanError::flag("-F", format!("a plan's parts have distinct names; give `{name}` once")));

@@ -12,7 +12,7 @@ use loadline_plan::sender::{CallbackShape, IdPlace};
 
 const LONGEST_ID: usize = 256;
 
-pub struct Event {
+pub struct CallbackEvent {
     pub execution_id: Id,
     pub other_id: Option<Id>,
     pub attempt_id: Option<Id>,
@@ -20,14 +20,14 @@ pub struct Event {
 }
 
 /// `None` if the callback is not of the shape. A batch may rightly hold no event.
-pub fn read(shape: &CallbackShape, headers: &HeaderMap, body: &[u8]) -> Option<Vec<Event>> {
+pub fn read(shape: &CallbackShape, headers: &HeaderMap, body: &[u8]) -> Option<Vec<CallbackEvent>> {
     let Some(path) = &shape.events else { return Some(vec![event(shape, headers, body)?]) };
     let found = path.find(body).ok()?;
     let events: Vec<_> = found.iter().filter_map(|json| event(shape, headers, json.as_str().as_bytes())).collect();
     (found.is_empty() || !events.is_empty()).then_some(events)
 }
 
-fn event(shape: &CallbackShape, headers: &HeaderMap, json: &[u8]) -> Option<Event> {
+fn event(shape: &CallbackShape, headers: &HeaderMap, json: &[u8]) -> Option<CallbackEvent> {
     let in_both = shape.execution_id.header.is_some() && shape.execution_id.json.is_some();
     let (execution_id, other_id) = match ids(&shape.execution_id, headers, json) {
         (Some(header), Some(body)) if header != body => (body, Some(header)),
@@ -40,7 +40,7 @@ fn event(shape: &CallbackShape, headers: &HeaderMap, json: &[u8]) -> Option<Even
         None => hasher.write(json),
         Some(path) => path.find(json).iter().flatten().for_each(|value| hasher.write(value.as_str().as_bytes())),
     }
-    Some(Event {
+    Some(CallbackEvent {
         execution_id: execution_id.into(),
         other_id: other_id.map(Id::from),
         attempt_id: attempt_id.and_then(|(header, body)| header.or(body)).map(Id::from),

@@ -3,27 +3,27 @@
 use std::{collections::HashMap, ops::Range, sync::Arc, task::Waker};
 
 use loadline_core::moment::Moment;
-use loadline_history::{Callback, Id, Reply, Scripted, Signature, StrayKind, Strays};
+use loadline_history::{Callback, Id, ReceiverReply, Scripted, Signature, StrayKind, Strays};
 
-use super::{Hook, events::Event};
+use super::{Hook, events::CallbackEvent};
 
 /// Bounds memory against a sender that never stops.
 const MOST_CALLBACKS: usize = 20_000_000;
 
 /// How far one execution's callbacks have got.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct CallbackProgress {
     pub attempts: u32,
     /// Whether any was answered with a 2xx.
     pub accepted: bool,
     /// The latest thing to happen to one, and when.
-    pub reply: Reply,
+    pub reply: ReceiverReply,
     pub at: Moment,
 }
 
 #[derive(Default)]
 pub struct Awaited {
-    pub progress: Progress,
+    pub progress: CallbackProgress,
     pub hook: Option<Arc<Hook>>,
     pub waker: Option<Waker>,
 }
@@ -64,19 +64,19 @@ impl Log {
         self.awaited.entry(id.clone()).or_default()
     }
 
-    pub fn progress(&self, id: &str) -> Progress {
+    pub fn progress(&self, id: &str) -> CallbackProgress {
         self.awaited.get(id).map(|watch| watch.progress).unwrap_or_default()
     }
 
     /// Returns where the events were logged, and the reply that the first one's script calls for.
-    pub fn arrive(&mut self, arrival: &Arrival, events: Vec<Event>) -> (Range<usize>, Scripted) {
+    pub fn arrive(&mut self, arrival: &Arrival, events: Vec<CallbackEvent>) -> (Range<usize>, Scripted) {
         let (first, mut reply) = (self.callbacks.len(), None);
         if first >= MOST_CALLBACKS {
             self.strays.add_unreadable(StrayKind::Unrecorded, arrival.at, arrival.hook.case, events.len() > 1);
             return (first..first, Scripted::ACCEPT);
         }
         self.requests += 1;
-        for Event { execution_id, other_id, attempt_id, digest } in events {
+        for CallbackEvent { execution_id, other_id, attempt_id, digest } in events {
             let entry = self.awaited.entry(execution_id);
             let execution_id = entry.key().clone();
             let watch = entry.or_default();
@@ -93,15 +93,15 @@ impl Log {
                 digest,
                 arrived_at: arrival.at,
                 ended_at: None,
-                reply: Reply::Open,
+                reply: ReceiverReply::Open,
             });
             watch.progress.attempts += 1;
-            watch.advance(Reply::Open, arrival.at);
+            watch.advance(ReceiverReply::Open, arrival.at);
         }
         (first..self.callbacks.len(), reply.unwrap_or(Scripted::ACCEPT))
     }
 
-    pub fn end(&mut self, logged: Range<usize>, reply: Reply, at: Moment) {
+    pub fn end(&mut self, logged: Range<usize>, reply: ReceiverReply, at: Moment) {
         // The range is gone if the log has been handed over.
         for callback in self.callbacks.get_mut(logged).unwrap_or_default() {
             (callback.reply, callback.ended_at) = (reply, Some(at));
@@ -119,8 +119,9 @@ impl Log {
 }
 
 impl Awaited {
-    fn advance(&mut self, reply: Reply, at: Moment) {
-        self.progress = Progress { accepted: self.progress.accepted || reply.is_success(), reply, at, ..self.progress };
+    fn advance(&mut self, reply: ReceiverReply, at: Moment) {
+        self.progress =
+            CallbackProgress { accepted: self.progress.accepted || reply.is_success(), reply, at, ..self.progress };
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 }

@@ -7,7 +7,7 @@ use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use loadline_history::{Act, Reply, Signature, StrayKind};
+use loadline_history::{Act, ReceiverReply, Signature, StrayKind};
 use tokio::{net::TcpListener, time::sleep};
 
 use super::{BODY_LIMIT, Receiver, Shared, events, log::Arrival};
@@ -36,7 +36,7 @@ pub async fn accept(listener: TcpListener, shared: Arc<Shared>) {
 struct Pending<'a> {
     shared: &'a Shared,
     logged: Range<usize>,
-    reply: Reply,
+    reply: ReceiverReply,
 }
 
 impl Drop for Pending<'_> {
@@ -75,17 +75,17 @@ async fn answer(shared: &Shared, request: Request<Incoming>) -> io::Result<Respo
     };
 
     let (logged, scripted) = shared.log().arrive(&Arrival { at, hook, by_token, signature }, events);
-    let mut pending = Pending { shared, logged, reply: Reply::HungUp };
+    let mut pending = Pending { shared, logged, reply: ReceiverReply::HungUp };
     if !scripted.delay.is_zero() {
         shared.clock.sleep_until(at + scripted.delay).await;
     }
     pending.reply = match scripted.act {
-        Act::Answer(status) => Reply::Answered(status),
-        Act::Drop => Reply::Dropped,
+        Act::Answer(status) => ReceiverReply::Answered(status),
+        Act::Drop => ReceiverReply::Dropped,
         Act::Hang => std::future::pending().await,
     };
     match pending.reply {
-        Reply::Answered(status) => respond(status),
+        ReceiverReply::Answered(status) => respond(status),
         _ => Err(io::ErrorKind::ConnectionAborted.into()),
     }
 }

@@ -6,7 +6,7 @@ use loadline_config::JsonPath;
 use loadline_history::{Id, SenderTimes, State};
 use loadline_plan::sender::StatusShape;
 
-use super::{Remote, Reply};
+use super::{ApiReply, Remote};
 use crate::receiver::events::first;
 
 /// One execution, as a status look-up has it.
@@ -20,7 +20,7 @@ pub struct Looked {
 
 impl Remote {
     /// Reads the reply to a `status` operation. A 404 is an answer.
-    pub fn one(&self, reply: &Reply) -> Result<Looked, String> {
+    pub fn one(&self, reply: &ApiReply) -> Result<Looked, String> {
         match reply.status {
             Some(404) => Ok(Looked { id: None, state: State::Missing, text: "".into(), times: SenderTimes::default() }),
             _ => self.looked(self.readable(reply)?, &reply.body),
@@ -28,14 +28,14 @@ impl Remote {
     }
 
     /// Reads the reply to a `list` operation.
-    pub fn page(&self, reply: &Reply) -> Result<Vec<Looked>, String> {
+    pub fn page(&self, reply: &ApiReply) -> Result<Vec<Looked>, String> {
         let shape = self.readable(reply)?;
         let items = shape.items.as_ref().and_then(|path| path.find(&reply.body).ok());
         let items = items.ok_or("the list of executions is not JSON")?;
         items.iter().map(|item| self.looked(shape, item.as_str().as_bytes())).collect()
     }
 
-    fn readable(&self, reply: &Reply) -> Result<&StatusShape, String> {
+    fn readable(&self, reply: &ApiReply) -> Result<&StatusShape, String> {
         match self.explain(reply) {
             Some(why) => Err(why),
             None => self.sender.status.as_ref().ok_or_else(|| "the sender file has no `status`".to_owned()),

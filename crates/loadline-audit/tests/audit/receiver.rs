@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use loadline_audit::{BODY_LIMIT, Clock, Hook, Progress, Receiver, Verifier};
-use loadline_config::yaml::Source;
-use loadline_history::{Act, Id, Reply, Scripted, Signature, StrayKind};
+use loadline_audit::{BODY_LIMIT, CallbackProgress, Clock, Hook, Receiver, Verifier};
+use loadline_config::yaml::YamlFile;
+use loadline_history::{Act, Id, ReceiverReply, Scripted, Signature, StrayKind};
 use loadline_plan::sender::{Inputs, Sender, SenderFile, Timings};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -15,7 +15,7 @@ fn compile(callback: &str) -> Sender {
     let text = format!("trigger: {{http: 'http://127.0.0.1:1/{{{{ correlation_id }}}}'}}\ncallback: {callback}");
     let (secrets, timings) = (vec!["s3cret"], &Timings::default());
     let inputs = Inputs { base_urls: &[], api_key: None, secrets, timings, environment: &|_| None };
-    SenderFile::parse(Source::new("test.yaml", text)).unwrap().compile(&inputs).unwrap()
+    SenderFile::parse(YamlFile::new("test.yaml", text)).unwrap().compile(&inputs).unwrap()
 }
 
 pub fn sender(scheme: &str) -> Sender {
@@ -61,7 +61,7 @@ async fn each_execution_has_its_own_place_in_the_script() {
     assert_eq!(statuses, [Some(503), Some(503), None, Some(204), Some(204), None]);
     assert_eq!((receiver.progress("a").accepted, receiver.progress("b").accepted), (true, false));
     let callbacks = receiver.finish().callbacks;
-    assert_eq!([callbacks[0].reply, callbacks[2].reply], [Reply::Answered(503), Reply::Dropped]);
+    assert_eq!([callbacks[0].reply, callbacks[2].reply], [ReceiverReply::Answered(503), ReceiverReply::Dropped]);
     assert!(callbacks.iter().all(|callback| callback.case == 7 && callback.ended_at >= Some(callback.arrived_at)));
 }
 
@@ -69,13 +69,13 @@ async fn each_execution_has_its_own_place_in_the_script() {
 async fn a_sender_that_gives_up_is_seen_to() {
     let (receiver, id) = (start(sender("none"), &[Act::Hang]), Id::from("a"));
     let first = send(&receiver, "/hook/token", "id: a\r\n", "").await;
-    let open = receiver.changed(&id, Progress::default()).await;
+    let open = receiver.changed(&id, CallbackProgress::default()).await;
     let _held = send(&receiver, "/hook/token", "id: b\r\n", "").await;
-    receiver.changed(&"b".into(), Progress::default()).await;
+    receiver.changed(&"b".into(), CallbackProgress::default()).await;
     drop(first);
-    assert_eq!((open.reply, receiver.changed(&id, open).await.reply), (Reply::Open, Reply::HungUp));
+    assert_eq!((open.reply, receiver.changed(&id, open).await.reply), (ReceiverReply::Open, ReceiverReply::HungUp));
     let replies: Vec<_> = receiver.finish().callbacks.iter().map(|callback| callback.reply).collect();
-    assert_eq!(replies, [Reply::HungUp, Reply::Open]);
+    assert_eq!(replies, [ReceiverReply::HungUp, ReceiverReply::Open]);
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 #![cfg(test)]
 
 use loadline_audit::{Clock, Job, Receiver, Remote};
-use loadline_config::yaml::Source;
-use loadline_history::Outcome;
+use loadline_config::yaml::YamlFile;
+use loadline_history::TriggerOutcome;
 use loadline_plan::sender::{Api, Inputs, SenderFile, Timings};
 use tokio::net::TcpSocket;
 
@@ -25,7 +25,7 @@ fn remote(trigger: &str, base_urls: &[String]) -> Remote {
     );
     let inputs =
         Inputs { base_urls, api_key: None, secrets: Vec::new(), timings: &Timings::default(), environment: &|_| None };
-    let sender = SenderFile::parse(Source::new("test.yaml", text)).unwrap().compile(&inputs).unwrap();
+    let sender = SenderFile::parse(YamlFile::new("test.yaml", text)).unwrap().compile(&inputs).unwrap();
     Remote::new(sender, Clock::start(), 1)
 }
 
@@ -33,11 +33,11 @@ fn remote(trigger: &str, base_urls: &[String]) -> Remote {
 fn a_trigger_is_refused_only_if_no_request_of_it_can_have_been_acted_on() {
     with_urls(async |live, dead| {
         for (trigger, url, expected) in [
-            ("{http: {method: POST, url: PING}}", &live, Outcome::Accepted),
-            ("{http: {method: POST, url: ABSENT}}", &live, Outcome::Refused),
-            ("{http: {method: POST, url: PING}}", &dead, Outcome::Refused),
-            ("{http: {method: PUT, url: PING}}", &dead, Outcome::Unknown),
-            ("{steps: [{http: {method: POST, url: PING}}, {http: ABSENT}]}", &live, Outcome::Unknown),
+            ("{http: {method: POST, url: PING}}", &live, TriggerOutcome::Accepted),
+            ("{http: {method: POST, url: ABSENT}}", &live, TriggerOutcome::Refused),
+            ("{http: {method: POST, url: PING}}", &dead, TriggerOutcome::Refused),
+            ("{http: {method: PUT, url: PING}}", &dead, TriggerOutcome::Unknown),
+            ("{steps: [{http: {method: POST, url: PING}}, {http: ABSENT}]}", &live, TriggerOutcome::Unknown),
         ] {
             let triggered = remote(trigger, std::slice::from_ref(url)).trigger(&Job::default(), &"a".into(), 1).await;
             assert_eq!(triggered.trigger.outcome, expected, "{trigger} at {url}");

@@ -32,7 +32,7 @@ pub struct Capture {
     subject: Subject,
     #[serde(with = "As::<Option<DisplayFromStr>>")]
     regex: Option<Regex>,
-    complaint: String,
+    detail: String,
 }
 
 impl Capture {
@@ -56,7 +56,7 @@ impl Capture {
             variable: scope.declare(name.value),
             subject,
             regex: pattern.map(|pattern| regex(pattern.text())).transpose()?,
-            complaint: format!("nothing was found to capture as `{}`", name.value),
+            detail: format!("nothing was found to capture as `{}`", name.value),
         })
     }
 
@@ -79,7 +79,7 @@ impl Capture {
                 Some(Value::text(group.as_str()))
             }
         });
-        values.set(self.variable, value.ok_or_else(|| Mismatch { class: failure::CAPTURE, detail: &self.complaint })?);
+        values.set(self.variable, value.ok_or_else(|| Mismatch { class: failure::CAPTURE, detail: &self.detail })?);
         Ok(())
     }
 }

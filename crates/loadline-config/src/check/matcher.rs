@@ -49,7 +49,7 @@ pub struct Matcher {
     test: Test,
     /// What the test must come to.
     wanted: bool,
-    complaint: String,
+    detail: String,
     pub(super) class: Option<Class>,
 }
 
@@ -93,8 +93,8 @@ pub(super) fn compile(
         Short::Value(_) => None,
     };
     let mut matchers = Vec::new();
-    let mut add = |test, wanted, complaint: &str| {
-        matchers.push(Matcher { test, wanted, complaint: format!("{name} {complaint}"), class: class.clone() });
+    let mut add = |test, wanted, detail: &str| {
+        matchers.push(Matcher { test, wanted, detail: format!("{name} {detail}"), class: class.clone() });
     };
     let equals = |node: At<&Node>| match subject {
         Subject::Json(_) => scope.json(node).map(Test::Equals),
@@ -150,7 +150,7 @@ pub(super) fn compile(
 impl Matcher {
     pub(super) fn containing(text: &str) -> Self {
         let test = Test::Contains(Template::fixed(text.to_owned()));
-        Self { test, wanted: true, complaint: "the body does not contain the expected text".into(), class: None }
+        Self { test, wanted: true, detail: "the body does not contain the expected text".into(), class: None }
     }
 
     pub(super) fn verify(&self, subject: &Subject, reply: Reply, values: &mut Values) -> Result<(), Mismatch<'_>> {
@@ -158,7 +158,7 @@ impl Matcher {
             Test::Equals(template) | Test::Contains(template) => template.render(values),
             _ => Ok(bytes::Bytes::new()),
         };
-        let expected = expected.map_err(|_| Mismatch { class: failure::TEMPLATE, detail: &self.complaint })?;
+        let expected = expected.map_err(|_| Mismatch { class: failure::TEMPLATE, detail: &self.detail })?;
         let is_json = matches!(subject, Subject::Json(_));
         let holds = match (&self.test, subject) {
             // The commonest check reads the body as bytes, with no decoding.
@@ -176,9 +176,7 @@ impl Matcher {
             Subject::Body => failure::CHECK_BODY,
             Subject::Json(_) => failure::CHECK_JSON,
         };
-        holds
-            .then_some(())
-            .ok_or_else(|| Mismatch { class: self.class.clone().unwrap_or(class), detail: &self.complaint })
+        holds.then_some(()).ok_or_else(|| Mismatch { class: self.class.clone().unwrap_or(class), detail: &self.detail })
     }
 }
 

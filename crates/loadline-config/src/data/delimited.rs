@@ -4,7 +4,7 @@ use std::io::Read;
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
-use super::{COLUMN_LIMIT, DataFile, Table, find_column, is_like, not_utf8};
+use super::{COLUMN_LIMIT, DataFile, DataTable, find_column, is_like, not_utf8};
 use crate::template::Value;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -22,7 +22,7 @@ struct Layout {
 }
 
 /// `column` is the name of a column that the file must have.
-pub fn read(file: &DataFile, column: &str, table: &mut Table) -> Result<(), String> {
+pub fn read(file: &DataFile, column: &str, table: &mut DataTable) -> Result<(), String> {
     let open = || file.open().map_err(|error| error.to_string());
     let mut top = Vec::new();
     open()?.take(HEADER_BYTES).read_to_end(&mut top).map_err(|error| error.to_string())?;

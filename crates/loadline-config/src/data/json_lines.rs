@@ -12,10 +12,10 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{COLUMN_LIMIT, DataFile, Table, not_utf8};
-use crate::{json_path::Key, template::Value};
+use super::{COLUMN_LIMIT, DataFile, DataTable, not_utf8};
+use crate::{json_path::ObjectKey, template::Value};
 
-pub fn read(file: &DataFile, table: &mut Table) -> Result<(), String> {
+pub fn read(file: &DataFile, table: &mut DataTable) -> Result<(), String> {
     let mut reader = BufReader::with_capacity(1 << 16, file.open().map_err(|error| error.to_string())?);
     let (mut line, mut indexes) = (Vec::new(), HashMap::new());
     for number in 1.. {
@@ -52,7 +52,7 @@ impl<'de> Visitor<'de> for Row<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut cells = Vec::with_capacity(self.columns.len());
-        while let Some((Key(key), value)) = map.next_entry()? {
+        while let Some((ObjectKey(key), value)) = map.next_entry()? {
             // Most files keep their keys in one order, which spares the lookup.
             let next = Some(cells.len()).filter(|&next| self.columns.get(next).is_some_and(|name| *name == key));
             let index = match next.or_else(|| self.indexes.get(key.as_ref()).copied()) {

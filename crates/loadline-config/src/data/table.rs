@@ -16,7 +16,7 @@ const MISSING: u8 = 0xFC;
 const ROWS_PER_OFFSET: usize = 8;
 
 #[derive(Serialize, Deserialize)]
-pub struct Table {
+pub struct DataTable {
     /// For messages, which are all given before a run.
     #[serde(skip)]
     pub path: PathBuf,
@@ -29,13 +29,13 @@ pub struct Table {
     whole_columns: usize,
 }
 
-impl std::fmt::Debug for Table {
+impl std::fmt::Debug for DataTable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Table").field("path", &self.path).field("rows", &self.rows).finish_non_exhaustive()
     }
 }
 
-impl Table {
+impl DataTable {
     pub fn new(path: PathBuf, file_size: u64) -> Self {
         let bytes = Vec::with_capacity(file_size as usize);
         Self { path, columns: Vec::new(), bytes, offsets: Vec::new(), rows: 0, whole_columns: usize::MAX }

@@ -12,14 +12,14 @@ use serde_json::value::RawValue;
 
 use super::{
     Escape, Piece, Term, Value, Variable,
-    syntax::{self, Expression, Head, Token},
+    syntax::{self, Expression, Fragment, Operand},
     term::Origin,
 };
 use crate::{
-    data::{DataFile, DataSpec, Table, Tables},
+    data::{DataFile, DataSpec, DataTable, Tables},
     http::Target,
     input::{self, BODY_LIMIT_MIB},
-    yaml::{At, Map, Node, Source, YamlError, unknown},
+    yaml::{At, Map, Node, YamlError, YamlFile, unknown},
 };
 
 /// Looks up `env.NAME`.
@@ -30,7 +30,7 @@ const GROUPS: [&str; 3] = ["env", "targets", "params"];
 /// A clone is an inner scope: what is added to it is not seen outside.
 #[derive(Clone)]
 pub struct Scope<'a> {
-    source: &'a Source,
+    source: &'a YamlFile,
     environment: Environment<'a>,
     targets: Rc<BTreeMap<String, Rc<Target<'a>>>>,
     data: Rc<BTreeMap<String, Rc<DataFile>>>,
@@ -47,11 +47,11 @@ struct Done {
     files: HashMap<String, Bytes>,
     checked_columns: HashSet<(usize, String, Escape)>,
     used_params: BTreeSet<String>,
-    tables: Vec<Arc<Table>>,
+    tables: Vec<Arc<DataTable>>,
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(source: &'a Source, environment: Environment<'a>) -> Self {
+    pub fn new(source: &'a YamlFile, environment: Environment<'a>) -> Self {
         Self {
             source,
             environment,
@@ -64,7 +64,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub fn source(&self) -> &'a Source {
+    pub fn source(&self) -> &'a YamlFile {
         self.source
     }
 
@@ -173,11 +173,11 @@ impl<'a> Scope<'a> {
         Some(self.done.borrow().tables[..].into()).filter(|tables: &Tables| !tables.is_empty())
     }
 
-    pub(super) fn table(&self, position: usize) -> Arc<Table> {
+    pub(super) fn table(&self, position: usize) -> Arc<DataTable> {
         self.done.borrow().tables[position].clone()
     }
 
-    fn position_of(&self, table: Arc<Table>) -> usize {
+    fn position_of(&self, table: Arc<DataTable>) -> usize {
         let tables = &mut self.done.borrow_mut().tables;
         tables.iter().position(|known| Arc::ptr_eq(known, &table)).unwrap_or_else(|| {
             tables.push(table);
@@ -191,26 +191,26 @@ impl<'a> Scope<'a> {
 
     pub fn pieces<'t>(&self, text: At<&'t str>) -> Result<Vec<Piece<'t>>, YamlError> {
         let piece = |token| match token {
-            Token::Text(text) => Ok(Piece::Text(text)),
-            Token::Expression(expression) => self.resolve(expression).map(Piece::Term),
+            Fragment::Text(text) => Ok(Piece::Text(text)),
+            Fragment::Expression(expression) => self.resolve(expression).map(Piece::Term),
         };
         syntax::parse(text.value).and_then(|tokens| tokens.into_iter().map(piece).collect()).map_err(|e| text.error(e))
     }
 
     fn resolve(&self, Expression { text, head, filters }: Expression) -> Result<Term, String> {
         let mut term = match &head {
-            Head::Literal(value) => Term { raw: true, ..Term::constant(value.clone()) },
-            Head::Name(name) => self.variable(name)?,
-            Head::Member(group, member) => self.member(group, member)?,
-            Head::Call(call) => Term::new(Origin::function(call.clone())?),
+            Operand::Literal(value) => Term { raw: true, ..Term::constant(value.clone()) },
+            Operand::Name(name) => self.variable(name)?,
+            Operand::Member(group, member) => self.member(group, member)?,
+            Operand::Call(call) => Term::new(Origin::function(call.clone())?),
         };
         term.text = text.into();
         filters.into_iter().try_for_each(|filter| term.filter(filter))?;
         match (head, &term.origin, &term.default) {
-            (Head::Member("env", name), Origin::Constant(None), None) => {
+            (Operand::Member("env", name), Origin::Constant(None), None) => {
                 Err(format!("the environment variable {name} is not set; set it, or write `env.{name} | default('…')`"))
             }
-            (Head::Member(_, name), Origin::Constant(None), None) => {
+            (Operand::Member(_, name), Origin::Constant(None), None) => {
                 Err(unknown("parameter", &name, self.params.keys()))
             }
             _ => Ok(term),

@@ -2,7 +2,7 @@
 
 use super::value::{Value, is_json_number};
 
-pub enum Token<'a> {
+pub enum Fragment<'a> {
     Text(&'a str),
     Expression(Expression<'a>),
 }
@@ -10,25 +10,25 @@ pub enum Token<'a> {
 pub struct Expression<'a> {
     /// As written, without the braces.
     pub text: &'a str,
-    pub head: Head<'a>,
-    pub filters: Vec<Call<'a>>,
+    pub head: Operand<'a>,
+    pub filters: Vec<FunctionCall<'a>>,
 }
 
-pub enum Head<'a> {
+pub enum Operand<'a> {
     Literal(Value<'static>),
     Name(&'a str),
     /// `group.member` or `group['member']`.
     Member(&'a str, String),
-    Call(Call<'a>),
+    Call(FunctionCall<'a>),
 }
 
 #[derive(Clone)]
-pub struct Call<'a> {
+pub struct FunctionCall<'a> {
     pub name: &'a str,
     pub arguments: Vec<Value<'static>>,
 }
 
-pub fn parse(mut text: &str) -> Result<Vec<Token<'_>>, String> {
+pub fn parse(mut text: &str) -> Result<Vec<Fragment<'_>>, String> {
     let mut tokens = Vec::new();
     while let Some((before, after)) = text.split_once("{{") {
         let mut parser = Parser(after);
@@ -38,11 +38,11 @@ pub fn parse(mut text: &str) -> Result<Vec<Token<'_>>, String> {
             format!("expected {expected} at {found} in this template; for plain braces write {{{{ '{{{{' }}}}")
         })?;
         let written = after[..after.len() - parser.0.len() - 2].trim();
-        tokens.extend([Token::Text(before), Token::Expression(Expression { text: written, head, filters })]);
+        tokens.extend([Fragment::Text(before), Fragment::Expression(Expression { text: written, head, filters })]);
         text = parser.0;
     }
-    tokens.push(Token::Text(text));
-    tokens.retain(|token| !matches!(token, Token::Text("")));
+    tokens.push(Fragment::Text(text));
+    tokens.retain(|token| !matches!(token, Fragment::Text("")));
     Ok(tokens)
 }
 
@@ -56,26 +56,28 @@ struct Parser<'a>(&'a str);
 type Parsed<T> = Result<T, &'static str>;
 
 impl<'a> Parser<'a> {
-    fn expression(&mut self) -> Parsed<(Head<'a>, Vec<Call<'a>>)> {
+    fn expression(&mut self) -> Parsed<(Operand<'a>, Vec<FunctionCall<'a>>)> {
         let head = self.head()?;
         let mut filters = Vec::new();
         while self.eat("|") {
-            filters.push(Call { name: self.name()?, arguments: self.arguments()?.unwrap_or_default() });
+            filters.push(FunctionCall { name: self.name()?, arguments: self.arguments()?.unwrap_or_default() });
         }
         self.eat("}}").then_some((head, filters)).ok_or("`}}`")
     }
 
-    fn head(&mut self) -> Parsed<Head<'a>> {
+    fn head(&mut self) -> Parsed<Operand<'a>> {
         let Ok(name) = self.name() else {
-            return self.literal().map(Head::Literal).map_err(|_| "a name");
+            return self.literal().map(Operand::Literal).map_err(|_| "a name");
         };
         if self.eat(".") {
-            Ok(Head::Member(name, Some(self.word("_-")).filter(|word| !word.is_empty()).ok_or("a name")?.into()))
+            Ok(Operand::Member(name, Some(self.word("_-")).filter(|word| !word.is_empty()).ok_or("a name")?.into()))
         } else if self.eat("[") {
             let member = self.literal()?.as_str().into();
-            self.eat("]").then_some(Head::Member(name, member)).ok_or("`]`")
+            self.eat("]").then_some(Operand::Member(name, member)).ok_or("`]`")
         } else {
-            Ok(self.arguments()?.map_or(Head::Name(name), |arguments| Head::Call(Call { name, arguments })))
+            Ok(self
+                .arguments()?
+                .map_or(Operand::Name(name), |arguments| Operand::Call(FunctionCall { name, arguments })))
         }
     }
 

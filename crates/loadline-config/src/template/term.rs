@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    syntax::Call,
+    syntax::FunctionCall,
     value::{RenderError, Value, is_json_number},
 };
 use crate::{data::Tables, yaml::unknown};
@@ -83,7 +83,7 @@ impl Origin {
         FUNCTIONS.iter().any(|(known, _)| *known == name)
     }
 
-    pub(super) fn function(Call { name, arguments }: Call) -> Result<Self, String> {
+    pub(super) fn function(FunctionCall { name, arguments }: FunctionCall) -> Result<Self, String> {
         let whole: Option<Vec<i64>> = arguments.iter().map(|value| value.as_str().parse().ok()).collect();
         Ok(match (name, whole.as_deref()) {
             ("sequence", Some([])) => Self::Sequence(1),
@@ -152,7 +152,7 @@ impl Term {
         Self::new(Origin::Constant(Some(value)))
     }
 
-    pub(super) fn filter(&mut self, Call { name, arguments }: Call) -> Result<(), String> {
+    pub(super) fn filter(&mut self, FunctionCall { name, arguments }: FunctionCall) -> Result<(), String> {
         const FILTERS: [&str; 5] = ["default", "string", "number", "json", "raw"];
         match (name, &arguments[..]) {
             ("default", [value]) => self.default = Some(value.clone()),

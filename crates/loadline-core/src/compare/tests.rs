@@ -26,7 +26,7 @@ fn three(run: impl Fn(f64) -> Report, around: f64) -> [Report; 3] {
 }
 
 /// How many of 1,000 comparisons end in `outcome`, with 5% noise in every run.
-fn simulate(run: fn(f64) -> Report, runs: usize, factor: f64, outcome: Outcome) -> usize {
+fn simulate(run: fn(f64) -> Report, runs: usize, factor: f64, outcome: ComparisonOutcome) -> usize {
     let (mut random, noise) = (fastrand::Rng::with_seed(5), Normal::new(1.0, 0.05).unwrap());
     let mut side = |mean: f64| (0..runs).map(|_| run(mean * noise.inverse_cdf(random.f64()))).collect::<Vec<_>>();
     (0..1000).filter(|_| judged(&side(100.0), &side(100.0 * factor)).outcome == outcome).count()
@@ -36,9 +36,9 @@ fn simulate(run: fn(f64) -> Report, runs: usize, factor: f64, outcome: Outcome) 
 fn noise_rarely_raises_an_alarm_and_a_regression_rarely_escapes() {
     for (name, run, worse) in [("capacity", discovery as fn(f64) -> Report, 0.8), ("p95", fixed, 1.2)] {
         for (runs, floor) in [(5, 950), (3, 900)] {
-            let alarms = simulate(run, runs, 1.0, Outcome::Regression);
-            let passes = simulate(run, runs, 1.0, Outcome::NoRegression);
-            let caught = simulate(run, runs, worse, Outcome::Regression);
+            let alarms = simulate(run, runs, 1.0, ComparisonOutcome::Regression);
+            let passes = simulate(run, runs, 1.0, ComparisonOutcome::NoRegression);
+            let caught = simulate(run, runs, worse, ComparisonOutcome::Regression);
             println!("{name}, {runs} runs a side: {alarms} false alarms, {passes} passes, {caught} caught, of 1000");
             assert!(alarms <= 50 && passes >= floor && caught >= floor);
         }
@@ -47,9 +47,12 @@ fn noise_rarely_raises_an_alarm_and_a_regression_rarely_escapes() {
 
 #[test]
 fn a_sure_change_within_the_tolerance_passes() {
-    assert_eq!(judged(&three(discovery, 100.0), &three(discovery, 94.0)).outcome, Outcome::NoRegression);
+    assert_eq!(judged(&three(discovery, 100.0), &three(discovery, 94.0)).outcome, ComparisonOutcome::NoRegression);
     let better = judged(&three(discovery, 100.0), &three(discovery, 150.0));
-    assert_eq!((better.outcome, better.differences[0].finding), (Outcome::NoRegression, Finding::Better));
+    assert_eq!(
+        (better.outcome, better.differences[0].finding),
+        (ComparisonOutcome::NoRegression, MetricVerdict::Better)
+    );
 }
 
 #[test]
@@ -57,24 +60,24 @@ fn one_run_against_one_shows_a_change_and_claims_nothing() {
     let comparison = judged(&[discovery(100.0)], &[discovery(50.0)]);
     let change = comparison.differences[0].change.unwrap();
     assert!((change.estimate + 0.5).abs() < 1e-9);
-    assert_eq!((comparison.outcome, change.interval), (Outcome::Inconclusive, None));
+    assert_eq!((comparison.outcome, change.interval), (ComparisonOutcome::Inconclusive, None));
 }
 
 #[test]
 fn runs_too_noisy_to_show_a_regression_do_not_pass() {
     let wild = [50.0, 100.0, 200.0].map(discovery);
-    assert_eq!(judged(&wild, &wild).outcome, Outcome::Inconclusive);
+    assert_eq!(judged(&wild, &wild).outcome, ComparisonOutcome::Inconclusive);
 }
 
 #[test]
 fn a_lower_bound_proves_only_what_it_can() {
     let bounded = |rate| Report { lower_bound: true, ..discovery(rate) };
     for (baseline, candidate, outcome) in [
-        (three(discovery, 100.0), three(bounded, 50.0), Outcome::Inconclusive),
-        (three(discovery, 100.0), three(bounded, 100.0), Outcome::NoRegression),
-        (three(bounded, 100.0), three(discovery, 50.0), Outcome::Regression),
-        (three(bounded, 100.0), three(discovery, 200.0), Outcome::Inconclusive),
-        (three(bounded, 100.0), three(bounded, 100.0), Outcome::Inconclusive),
+        (three(discovery, 100.0), three(bounded, 50.0), ComparisonOutcome::Inconclusive),
+        (three(discovery, 100.0), three(bounded, 100.0), ComparisonOutcome::NoRegression),
+        (three(bounded, 100.0), three(discovery, 50.0), ComparisonOutcome::Regression),
+        (three(bounded, 100.0), three(discovery, 200.0), ComparisonOutcome::Inconclusive),
+        (three(bounded, 100.0), three(bounded, 100.0), ComparisonOutcome::Inconclusive),
     ] {
         assert_eq!(judged(&baseline, &candidate).outcome, outcome);
     }
@@ -84,7 +87,10 @@ fn a_lower_bound_proves_only_what_it_can() {
 fn a_candidate_with_no_stable_rate_is_a_regression() {
     let unstable = |_| Report { verdict: Verdict::Failed, ..discovery(0.0) };
     let comparison = judged(&three(discovery, 100.0), &three(unstable, 0.0));
-    assert_eq!((comparison.outcome, comparison.differences[0].change.unwrap().estimate), (Outcome::Regression, -1.0));
+    assert_eq!(
+        (comparison.outcome, comparison.differences[0].change.unwrap().estimate),
+        (ComparisonOutcome::Regression, -1.0)
+    );
 }
 
 #[test]
@@ -93,8 +99,8 @@ fn new_errors_are_a_regression_and_a_stray_one_is_not() {
         requests: Requests { scheduled: 10_000, succeeded: 10_000 - failed, failed, missed: 0 },
         ..fixed(10.0)
     };
-    assert_eq!(judged(&three(fixed, 10.0), &[190, 200, 210].map(failing)).outcome, Outcome::Regression);
-    assert_eq!(judged(&three(fixed, 10.0), &[0, 1, 0].map(failing)).outcome, Outcome::NoRegression);
+    assert_eq!(judged(&three(fixed, 10.0), &[190, 200, 210].map(failing)).outcome, ComparisonOutcome::Regression);
+    assert_eq!(judged(&three(fixed, 10.0), &[0, 1, 0].map(failing)).outcome, ComparisonOutcome::NoRegression);
 }
 
 #[test]
@@ -102,8 +108,8 @@ fn an_invalid_run_is_left_out_and_forbids_a_pass() {
     let mut candidate = three(discovery, 100.0).to_vec();
     candidate.push(Report { verdict: Verdict::Invalid, ..discovery(0.0) });
     let comparison = judged(&three(discovery, 100.0), &candidate);
-    assert_eq!((comparison.outcome, comparison.candidate_runs), (Outcome::Inconclusive, 3));
-    assert_eq!(comparison.differences[0].finding, Finding::WithinTolerance);
+    assert_eq!((comparison.outcome, comparison.candidate_runs), (ComparisonOutcome::Inconclusive, 3));
+    assert_eq!(comparison.differences[0].finding, MetricVerdict::WithinTolerance);
 }
 
 #[test]
@@ -111,5 +117,5 @@ fn runs_at_another_rate_prove_nothing() {
     let mut candidate = three(fixed, 50.0);
     candidate.iter_mut().for_each(|run| run.settings.rate = Some(Rate::clamped(900.0)));
     let comparison = judged(&three(fixed, 10.0), &candidate);
-    assert_eq!((comparison.outcome, comparison.unlike_workload), (Outcome::Inconclusive, vec!["rate"]));
+    assert_eq!((comparison.outcome, comparison.unlike_workload), (ComparisonOutcome::Inconclusive, vec!["rate"]));
 }

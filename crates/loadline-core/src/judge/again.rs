@@ -10,10 +10,10 @@ use super::{
 use crate::{
     conclude::{Ending, conclude, fixed_finding},
     objective::{Metric, Objective, Slo, UnknownMetric},
-    record::{Mode, Phase, PhaseKind, Profile, Report, Sample, Verdict},
+    record::{Mode, Profile, Report, Sample, StageKind, StageRecord, Verdict},
     resources::Role,
     rules::{Breach, GeneratorLimit, Rules, Signal},
-    search::Finding,
+    search::SearchResult,
     tally::{self, Counter},
     units::{Percentile, Rate, show_duration, show_percent, to_millis},
 };
@@ -42,7 +42,7 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
         return Err(Unjudgeable::NotOriginal);
     } else if matches!(original.verdict, Verdict::Invalid | Verdict::Interrupted) {
         return Err(Unjudgeable::Invalid);
-    } else if original.phases.iter().all(|phase| phase.operations.is_empty()) {
+    } else if original.stages.iter().all(|stage| stage.operations.is_empty()) {
         return Err(Unjudgeable::NoHistograms);
     } else if original.recovery.is_some() {
         return Err(Unjudgeable::Spike);
@@ -50,7 +50,7 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
         return Err(Unjudgeable::ClosedLoop);
     }
     let mut recorded: Vec<_> =
-        original.phases.iter().flat_map(|phase| tally::total(&phase.operations).timings.into_keys()).collect();
+        original.stages.iter().flat_map(|stage| tally::total(&stage.operations).timings.into_keys()).collect();
     recorded.sort();
     recorded.dedup();
     let metrics: Vec<_> = [Metric::LATENCY].into_iter().chain(recorded.into_iter().map(Metric::from)).collect();
@@ -61,18 +61,18 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
         return Ok(report);
     }
     // Single requests after an overload were judged by no rule.
-    let is_judged = |phase: &Phase| phase.kind.is_measured() && phase.kind != PhaseKind::Recovery;
-    for (index, phase) in report.phases.iter_mut().enumerate().filter(|(_, phase)| is_judged(phase)) {
-        judge_phase(phase, index, original, &report.rules);
+    let is_judged = |stage: &StageRecord| stage.kind.is_measured() && stage.kind != StageKind::Recovery;
+    for (index, stage) in report.stages.iter_mut().enumerate().filter(|(_, stage)| is_judged(stage)) {
+        judge_phase(stage, index, original, &report.rules);
     }
     let finding = match report.profile {
-        Profile::Discover => proved(original, &report.phases, bracket(original, &report.phases)),
-        _ => Finding {
+        Profile::Discover => proved(original, &report.stages, bracket(original, &report.stages)),
+        _ => SearchResult {
             inconclusive: report
-                .measured_phases()
-                .find(|phase| is_undecided(phase))
-                .and_then(|phase| phase.reason.clone()),
-            ..fixed_finding(&report.phases)
+                .measured_stages()
+                .find(|stage| is_undecided(stage))
+                .and_then(|stage| stage.reason.clone()),
+            ..fixed_finding(&report.stages)
         },
     };
     conclude(&mut report, &finding, Ending::Finished);
@@ -83,18 +83,18 @@ pub fn judge_again(original: &Report, slo: &Slo) -> Result<Report, Unjudgeable> 
 }
 
 /// It breaks no rule now, but did not run for long enough to pass.
-fn is_undecided(phase: &Phase) -> bool {
-    !phase.stable && phase.breaches.is_empty() && phase.generator_limit.is_none()
+fn is_undecided(stage: &StageRecord) -> bool {
+    !stage.stable && stage.breaches.is_empty() && stage.generator_limit.is_none()
 }
 
-fn judge_phase(phase: &mut Phase, index: usize, original: &Report, rules: &Rules) {
+fn judge_phase(stage: &mut StageRecord, index: usize, original: &Report, rules: &Rules) {
     let old = &original.rules;
-    let mut breaches = traffic_breaches(rules, None, &phase.operations);
-    if original.profile != Profile::Discover || matches!(phase.kind, PhaseKind::Confirm | PhaseKind::Proof) {
-        breaches.extend(untested_objectives(rules, &phase.operations));
+    let mut breaches = traffic_breaches(rules, None, &stage.operations);
+    if original.profile != Profile::Discover || matches!(stage.kind, StageKind::Confirm | StageKind::Proof) {
+        breaches.extend(untested_objectives(rules, &stage.operations));
     }
     let has_quota =
-        phase.components.values().any(|usage| usage.role == Role::Target && usage.cpu_quota_cores.is_some());
+        stage.components.values().any(|usage| usage.role == Role::Target && usage.cpu_quota_cores.is_some());
     let is_implied = |objective: &Objective, by: &Rules| by.objectives.iter().any(|other| other.implies(objective));
     // A breach stands unless its rule was loosened, since the totals may not show what the intervals did.
     let stands = |breach: &&Breach| match breach.signal {
@@ -110,37 +110,37 @@ fn judge_phase(phase: &mut Phase, index: usize, original: &Report, rules: &Rules
         Signal::Cpu => has_quota,
         _ => true,
     };
-    let mut others: Vec<_> = phase.breaches.iter().filter(stands).cloned().collect();
+    let mut others: Vec<_> = stage.breaches.iter().filter(stands).cloned().collect();
     let was_sequential = original.settings.budget_seconds.is_some() && original.settings.stage_duration_ms.is_none();
     if !matches!(original.profile, Profile::Smoke | Profile::Fixed) && !was_sequential {
-        let end = phase.started_at + Duration::try_from_secs_f64(phase.window_seconds + 0.1).unwrap_or_default();
+        let end = stage.started_at + Duration::try_from_secs_f64(stage.window_seconds + 0.1).unwrap_or_default();
         let samples: Vec<_> =
-            original.samples.iter().filter(|sample| sample.phase == index && sample.at <= end).collect();
-        let untried = rules.latency_objectives().filter(|limit| !phase.stable || !is_implied(limit, old));
+            original.samples.iter().filter(|sample| sample.position == index && sample.at <= end).collect();
+        let untried = rules.latency_objectives().filter(|limit| !stage.stable || !is_implied(limit, old));
         others.extend(untried.filter_map(|limit| slow_intervals(&samples, limit)));
         // A sample does not tell the failures that the plan expects from the others.
-        if (!phase.stable || rules.errors < old.errors) && phase.total().count(Counter::ExpectedFailures) == 0 {
+        if (!stage.stable || rules.errors < old.errors) && stage.total().count(Counter::ExpectedFailures) == 0 {
             others.extend(failing_intervals(&samples, rules));
         }
     }
-    complete(&mut breaches, &others, &phase.components);
+    complete(&mut breaches, &others, &stage.components);
 
     // Blame was settled against the live baseline, which is not saved, so it stands wherever it still applies.
-    let total = phase.total();
-    phase.generator_limit = match phase.generator_limit {
+    let total = stage.total();
+    stage.generator_limit = match stage.generator_limit {
         spoiled @ Some(GeneratorLimit::Missed(_) | GeneratorLimit::Lost | GeneratorLimit::CutOff) => spoiled,
         _ if breaches.is_empty() => None,
-        None if phase.stable => generator_limit(rules, None, &total, &total, None, &breaches),
+        None if stage.stable => generator_limit(rules, None, &total, &total, None, &breaches),
         settled => settled,
     };
-    let ran_whole = phase.stable || phase.window_seconds >= phase.planned_seconds;
-    phase.stable = breaches.is_empty() && phase.generator_limit.is_none() && ran_whole;
-    let blamed = || limiting_operation(None, &phase.operations, &breaches);
-    phase.limiting_operation = phase.limiting_operation.take().filter(|_| !breaches.is_empty()).or_else(blamed);
-    phase.breaches = breaches;
-    phase.reason = reason(phase);
-    if is_undecided(phase) {
-        phase.reason = Some("the stage was left early under the original rules, so it cannot pass these".to_owned());
+    let ran_whole = stage.stable || stage.window_seconds >= stage.planned_seconds;
+    stage.stable = breaches.is_empty() && stage.generator_limit.is_none() && ran_whole;
+    let blamed = || limiting_operation(None, &stage.operations, &breaches);
+    stage.limiting_operation = stage.limiting_operation.take().filter(|_| !breaches.is_empty()).or_else(blamed);
+    stage.breaches = breaches;
+    stage.reason = reason(stage);
+    if is_undecided(stage) {
+        stage.reason = Some("the stage was left early under the original rules, so it cannot pass these".to_owned());
     }
 }
 
@@ -180,53 +180,53 @@ fn failing_intervals(samples: &[&Sample], rules: &Rules) -> Option<Breach> {
     })
 }
 
-fn offered(phase: &Phase) -> f64 {
-    phase.target_rate.map_or(0.0, Rate::get)
+fn offered(stage: &StageRecord) -> f64 {
+    stage.target_rate.map_or(0.0, Rate::get)
 }
 
 /// The result never rises above the original one: a short stage above it may have lived off a queue or a burst
 /// allowance, which only a confirmation would have shown.
-fn bracket(original: &Report, phases: &[Phase]) -> Finding {
-    let tried = || (0..phases.len()).filter(|&at| phases[at].tries_its_rate());
+fn bracket(original: &Report, stages: &[StageRecord]) -> SearchResult {
+    let tried = || (0..stages.len()).filter(|&at| stages[at].tries_its_rate());
     if tried().next().is_none() {
-        return Finding { unstable: original.unstable_phase, ..Finding::default() };
+        return SearchResult { unstable: original.unstable_stage, ..SearchResult::default() };
     }
     // The search itself dismissed the failures below its edge, by passing there later.
     let edge = original.unstable().map_or(f64::INFINITY, offered);
     let fails = |&at: &usize| {
-        !phases[at].stable && !is_undecided(&phases[at]) && (original.phases[at].stable || offered(&phases[at]) >= edge)
+        !stages[at].stable && !is_undecided(&stages[at]) && (original.stages[at].stable || offered(&stages[at]) >= edge)
     };
     let ceiling = original.stable().map_or(f64::INFINITY, offered);
     let passes = |&at: &usize| {
         let contradicts = |other: usize| {
-            offered(&phases[other]) <= offered(&phases[at])
-                && phases[other].planned_seconds >= phases[at].planned_seconds
+            offered(&stages[other]) <= offered(&stages[at])
+                && stages[other].planned_seconds >= stages[at].planned_seconds
         };
-        phases[at].stable && offered(&phases[at]) < ceiling && !tried().filter(fails).any(contradicts)
+        stages[at].stable && offered(&stages[at]) < ceiling && !tried().filter(fails).any(contradicts)
     };
-    let by_rate = |a: &usize, b: &usize| offered(&phases[*a]).total_cmp(&offered(&phases[*b]));
-    let kept = original.stable_phase.filter(|&at| phases.get(at).is_some_and(|phase| phase.stable));
+    let by_rate = |a: &usize, b: &usize| offered(&stages[*a]).total_cmp(&offered(&stages[*b]));
+    let kept = original.stable_stage.filter(|&at| stages.get(at).is_some_and(|stage| stage.stable));
     let stable = kept.or_else(|| tried().filter(passes).max_by(by_rate));
-    let floor = stable.map_or(0.0, |at| offered(&phases[at]));
-    let mut unstable = tried().filter(fails).filter(|&at| offered(&phases[at]) > floor).min_by(by_rate);
+    let floor = stable.map_or(0.0, |at| offered(&stages[at]));
+    let mut unstable = tried().filter(fails).filter(|&at| offered(&stages[at]) > floor).min_by(by_rate);
     // Where the generator spoiled a try that was then repeated, the last try is the one that counted.
     unstable = unstable.and_then(|first| tried().filter(fails).rfind(|at| by_rate(at, &first).is_eq()));
     let inconclusive = (stable.is_none() && unstable.is_none())
         .then(|| "no stage ran for long enough to be judged under this objective".to_owned());
     // The same two stages leave the limit where it was.
-    let range = original.limit_range.filter(|_| (stable, unstable) == (original.stable_phase, original.unstable_phase));
-    Finding { stable, unstable, inconclusive, range, ..Finding::default() }
+    let range = original.limit_range.filter(|_| (stable, unstable) == (original.stable_stage, original.unstable_stage));
+    SearchResult { stable, unstable, inconclusive, range, ..SearchResult::default() }
 }
 
 /// A safe capacity that was proved under random arrivals needs that stage to keep the new objective too.
-fn proved(original: &Report, phases: &[Phase], finding: Finding) -> Finding {
-    match original.proof_phase.filter(|_| finding.stable.is_some()) {
-        Some(proof) if phases.get(proof).is_some_and(|phase| !phase.stable) => {
+fn proved(original: &Report, stages: &[StageRecord], finding: SearchResult) -> SearchResult {
+    match original.proof_stage.filter(|_| finding.stable.is_some()) {
+        Some(proof) if stages.get(proof).is_some_and(|stage| !stage.stable) => {
             let why = "the stage with random arrivals misses this objective, so no rate is known to be safe under it. \
                        Run discover with this --slo";
-            Finding { inconclusive: Some(why.to_owned()), ..finding }
+            SearchResult { inconclusive: Some(why.to_owned()), ..finding }
         }
-        proof => Finding { proof, ..finding },
+        proof => SearchResult { proof, ..finding },
     }
 }
 
@@ -248,7 +248,7 @@ fn doubts(original: &Report, report: &Report) -> Vec<String> {
         )),
         _ => {}
     }
-    if report.settings.stage_duration_ms.is_none() && stable.kind != PhaseKind::Confirm {
+    if report.settings.stage_duration_ms.is_none() && stable.kind != StageKind::Confirm {
         doubts.push("The last stable rate is unconfirmed: it rests on one short stage.".to_owned());
     }
     doubts

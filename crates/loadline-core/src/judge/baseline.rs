@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     chance::is_clearly_commoner,
     histogram::Histogram,
-    record::PhaseKind,
+    record::StageKind,
     stage::Judged,
     tally::{self, OperationTally, Subject, Tally, Timing},
     units::Percentile,
@@ -92,15 +92,15 @@ impl Baseline {
     }
 
     /// The first stable stage of a search's climb is its baseline, and the next ones may widen it.
-    pub fn learn(baseline: &mut Option<Self>, Judged { phase, typical_p95, .. }: &Judged) {
+    pub fn learn(baseline: &mut Option<Self>, Judged { record: stage, typical_p95, .. }: &Judged) {
         match baseline {
-            _ if !phase.stable || phase.kind != PhaseKind::Stage => {}
+            _ if !stage.stable || stage.kind != StageKind::Stage => {}
             Some(baseline) => {
-                baseline.total.widen(&phase.total());
-                baseline.widen_subjects(&phase.operations);
+                baseline.total.widen(&stage.total());
+                baseline.widen_subjects(&stage.operations);
             }
             None => {
-                *baseline = Self::new(&phase.operations);
+                *baseline = Self::new(&stage.operations);
                 baseline.iter_mut().for_each(|baseline| baseline.total.typical_p95 = *typical_p95);
             }
         }

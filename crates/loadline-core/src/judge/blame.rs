@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Baseline;
 use crate::{
     failure::Class,
-    record::Phase,
+    record::StageRecord,
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     tally::{Counter, Miss, Tally, Timing},
     units::{Percentile, Ratio, show_count, show_duration},
@@ -104,22 +104,22 @@ fn passes_but_for_lateness(rules: &Rules, baseline: Option<&Baseline>, evidence:
 }
 
 /// Why a stage was not stable, in words.
-pub(super) fn reason(phase: &Phase) -> Option<String> {
-    let details: Vec<_> = phase.breaches.iter().map(|breach| breach.detail.as_str()).collect();
-    explain(phase).or((!details.is_empty()).then(|| details.join("; ")))
+pub(super) fn reason(stage: &StageRecord) -> Option<String> {
+    let details: Vec<_> = stage.breaches.iter().map(|breach| breach.detail.as_str()).collect();
+    explain(stage).or((!details.is_empty()).then(|| details.join("; ")))
 }
 
 /// Why a stage says nothing about the target, with the remedy. `None` if it does say something.
-pub fn explain(phase: &Phase) -> Option<String> {
-    let total = phase.total();
-    let (who, requests) = match &phase.culprits[..] {
+pub fn explain(stage: &StageRecord) -> Option<String> {
+    let total = stage.total();
+    let (who, requests) = match &stage.culprits[..] {
         [] => ("the generator".to_owned(), total.requests),
         [only] => (format!("the generator `{}`", only.name), only.requests),
         [worst, others @ ..] => {
             (format!("the generator `{}` (like {} more)", worst.name, others.len()), worst.requests)
         }
     };
-    Some(match phase.generator_limit? {
+    Some(match stage.generator_limit? {
         GeneratorLimit::Lost => format!("{who} was lost, so the stage did not have its whole load"),
         GeneratorLimit::CutOff => format!(
             "{who} could not reach the target ({}), though others could. Check its route, firewall, DNS and trusted certificates",

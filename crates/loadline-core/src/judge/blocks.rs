@@ -28,7 +28,7 @@ pub(super) struct Blocks {
 
 /// What the rules on traffic say so far.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Evidence {
+pub(super) enum Support {
     ClearlyBroken,
     Broken,
     Kept,
@@ -42,13 +42,7 @@ impl Blocks {
     }
 
     /// `tests` are of the stage's totals. `growth` is how many times over those would grow if it ran to its end.
-    pub fn end(
-        &mut self,
-        (elapsed, outcomes): (Duration, u64),
-        standing: u64,
-        tests: &[Test],
-        growth: f64,
-    ) -> Evidence {
+    pub fn end(&mut self, (elapsed, outcomes): (Duration, u64), standing: u64, tests: &[Test], growth: f64) -> Support {
         self.ended = (elapsed, outcomes);
         self.backlog.advance_to(standing as f64 - *self.first_standing.get_or_insert(standing) as f64);
         let each = tests.iter().map(|test| {
@@ -57,16 +51,16 @@ impl Blocks {
             let is_beyond_saving = test.bad as f64 > test.allowed_share * test.count as f64 * growth;
             let has_enough = test.bad >= LEAST_BAD || test.allowed_share == 0.0;
             match test.breach {
-                Some(_) if has_enough && (is_beyond_saving || excess.score() >= DECISIVE) => Evidence::ClearlyBroken,
-                Some(_) => Evidence::Broken,
+                Some(_) if has_enough && (is_beyond_saving || excess.score() >= DECISIVE) => Support::ClearlyBroken,
+                Some(_) => Support::Broken,
                 // There may be hundreds of implied rules, and some would always be in doubt.
                 None if test.bad == 0 || excess.score() <= -DECISIVE || (test.is_implied && test.excess() <= 0.0) => {
-                    Evidence::ClearlyKept
+                    Support::ClearlyKept
                 }
-                None => Evidence::Kept,
+                None => Support::Kept,
             }
         });
-        each.min().unwrap_or(Evidence::Kept)
+        each.min().unwrap_or(Support::Kept)
     }
 
     /// Whether the backlog has grown block after block, as one that only wanders does not.

@@ -1,6 +1,6 @@
 //! Whether other programs kept the target from the CPU.
 
-use crate::{record::Phase, resources::Role};
+use crate::{record::StageRecord, resources::Role};
 
 /// Less than this share of what the target used, or this many cores, is the ordinary cost of sharing a machine.
 const NOTABLE_SHARE: f64 = 0.15;
@@ -15,15 +15,15 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn of<'a>(phases: impl IntoIterator<Item = &'a Phase>) -> Self {
+    pub fn of<'a>(stages: impl IntoIterator<Item = &'a StageRecord>) -> Self {
         let mut neighbours = Self::default();
-        phases.into_iter().for_each(|phase| neighbours.learn(phase));
+        stages.into_iter().for_each(|stage| neighbours.learn(stage));
         neighbours
     }
 
-    pub fn learn(&mut self, phase: &Phase) {
-        if let Some(cores) = unobserved_cores(phase).filter(|_| phase.stable && phase.tries_its_rate()) {
-            let seen = (phase.achieved_rate, cores);
+    pub fn learn(&mut self, stage: &StageRecord) {
+        if let Some(cores) = unobserved_cores(stage).filter(|_| stage.stable && stage.tries_its_rate()) {
+            let seen = (stage.achieved_rate, cores);
             let [lightest, busiest] = self.span.unwrap_or([seen; 2]);
             self.span =
                 Some([if seen < lightest { seen } else { lightest }, if seen > busiest { seen } else { busiest }]);
@@ -31,14 +31,14 @@ impl Neighbours {
     }
 
     /// The cores for which a target waited while other programs ran, if they were enough to matter.
-    pub fn cores_lost(self, phase: &Phase) -> Option<f64> {
+    pub fn cores_lost(self, stage: &StageRecord) -> Option<f64> {
         // What grows with the rate is the work of the target's own dependencies.
         let growth = self.span.filter(|[lightest, busiest]| busiest.0 >= 1.5 * lightest.0);
         let each =
             growth.map_or(0.0, |[lightest, busiest]| (busiest.1 - lightest.1).max(0.0) / (busiest.0 - lightest.0));
-        let others = unobserved_cores(phase)? - each * phase.achieved_rate;
-        let is_host_full = phase.components.values().any(|it| it.role == Role::Host && it.cpu_utilization > Some(0.9));
-        let lost = phase.components.values().filter(|usage| usage.role == Role::Target).filter_map(|target| {
+        let others = unobserved_cores(stage)? - each * stage.achieved_rate;
+        let is_host_full = stage.components.values().any(|it| it.role == Role::Host && it.cpu_utilization > Some(0.9));
+        let lost = stage.components.values().filter(|usage| usage.role == Role::Target).filter_map(|target| {
             // Where its waiting cannot be read, a host with no idle time shows it.
             let waited = target.cpu_waiting_cores.unwrap_or(if is_host_full { others } else { 0.0 });
             // Its threads also wait for each other, and for cores that it could not have had anyway.
@@ -50,8 +50,8 @@ impl Neighbours {
     }
 }
 
-fn unobserved_cores(phase: &Phase) -> Option<f64> {
-    let (hosts, observed): (Vec<_>, Vec<_>) = phase.components.values().partition(|usage| usage.role == Role::Host);
+fn unobserved_cores(stage: &StageRecord) -> Option<f64> {
+    let (hosts, observed): (Vec<_>, Vec<_>) = stage.components.values().partition(|usage| usage.role == Role::Host);
     Some(hosts.first()?.cpu_used_cores? - observed.iter().map(|usage| usage.cpu_used_cores).sum::<Option<f64>>()?)
 }
 
@@ -61,12 +61,12 @@ mod tests {
     use crate::resources::StageUsage;
 
     /// Of a target on one core.
-    fn stage(achieved_rate: f64, used: f64, waited: f64, others: f64) -> Phase {
+    fn stage(achieved_rate: f64, used: f64, waited: f64, others: f64) -> StageRecord {
         let usage = |role, cores| StageUsage { role, cpu_used_cores: Some(cores), ..StageUsage::default() };
         let target =
             StageUsage { cpu_waiting_cores: Some(waited), cpu_available_cores: Some(1.0), ..usage(Role::Target, used) };
         let components = [("api".to_owned(), target), ("host".to_owned(), usage(Role::Host, used + others))].into();
-        Phase { components, achieved_rate, stable: true, ..Phase::default() }
+        StageRecord { components, achieved_rate, stable: true, ..StageRecord::default() }
     }
 
     #[test]

@@ -16,13 +16,13 @@ use crate::{
 
 /// What one of several generators did in a stage.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Part {
+pub struct GeneratorPart {
     pub name: String,
     pub tally: Tally,
     pub is_lost: bool,
 }
 
-impl Part {
+impl GeneratorPart {
     /// Nothing of its own got through. A few timeouts could be chance.
     fn is_cut_off(&self) -> bool {
         let is_all = |class| self.tally.errors.get(&class) == Some(&self.tally.requests.outcomes());
@@ -41,17 +41,19 @@ pub(super) fn uneven_limit(
     baseline: Option<&Baseline>,
     evidence: &Tally,
     breaches: &[Breach],
-    parts: &[Part],
+    parts: &[GeneratorPart],
 ) -> Option<GeneratorLimit> {
-    let others = |is_suspect: &dyn Fn(&Part) -> bool| {
+    let others = |is_suspect: &dyn Fn(&GeneratorPart) -> bool| {
         let rest: Tally = parts.iter().filter(|part| !is_suspect(part)).map(|part| &part.tally).sum();
         (parts.iter().any(is_suspect) && rest.requests.succeeded > 0).then_some(rest)
     };
-    if !breaches.is_empty() && others(&Part::is_cut_off).is_some_and(|rest| rest.error_rate() <= Some(rules.errors)) {
+    if !breaches.is_empty()
+        && others(&GeneratorPart::is_cut_off).is_some_and(|rest| rest.error_rate() <= Some(rules.errors))
+    {
         return Some(GeneratorLimit::CutOff);
     }
     let broken = broken_limits(rules, baseline, evidence);
-    let is_late = |part: &Part| {
+    let is_late = |part: &GeneratorPart| {
         broken.iter().any(|&(percentile, limit, _)| marked_lateness(&part.tally, percentile, limit).is_some())
     };
     let rest = others(&is_late).filter(|_| are_only(breaches, &[Signal::Latency, Signal::Slo]))?;
@@ -59,9 +61,9 @@ pub(super) fn uneven_limit(
 }
 
 /// The generators that a `limit` is about, the worst first.
-pub(super) fn culprits(limit: Option<GeneratorLimit>, parts: &[Part]) -> Vec<Culprit> {
-    let latest = parts.iter().map(Part::lateness).max().unwrap_or_default();
-    let is_culprit = |part: &&Part| match limit {
+pub(super) fn culprits(limit: Option<GeneratorLimit>, parts: &[GeneratorPart]) -> Vec<Culprit> {
+    let latest = parts.iter().map(GeneratorPart::lateness).max().unwrap_or_default();
+    let is_culprit = |part: &&GeneratorPart| match limit {
         Some(GeneratorLimit::Lost) => part.is_lost,
         Some(GeneratorLimit::CutOff) => part.is_cut_off(),
         Some(GeneratorLimit::Missed(_)) => excess_miss(&part.tally).is_some(),
@@ -82,7 +84,7 @@ mod tests {
     use super::*;
     use crate::{
         judge::StageJudge,
-        record::PhaseKind,
+        record::StageKind,
         schedule::Load,
         stage::{Judging, Stage},
         tally::{Miss, OperationTally, Tick},
@@ -97,20 +99,20 @@ mod tests {
     /// Eight generators send 100 each. `usual` gives the outcomes of seven, and `odd` those of `g3`.
     fn judge(usual: fn(&mut Tally, u64), odd: fn(&mut Tally, u64)) -> (Option<GeneratorLimit>, String) {
         let part = |index| {
-            let mut part = Part { name: format!("g{index}"), ..Part::default() };
+            let mut part = GeneratorPart { name: format!("g{index}"), ..GeneratorPart::default() };
             (0..100).for_each(|slot| if index == 3 { odd } else { usual }(&mut part.tally, slot));
             part
         };
         let parts: Vec<_> = (0..8).map(part).collect();
         let stage =
-            Stage::new(PhaseKind::Stage, Load::Open(Rate::clamped(800.0)), Duration::from_secs(1), Judging::Totals);
+            Stage::new(StageKind::Stage, Load::Open(Rate::clamped(800.0)), Duration::from_secs(1), Judging::Totals);
         let mut watch = StageJudge::new(&stage, &Rules::default().with_slo(&"p95=33ms".parse().unwrap()), None);
         let operations =
             vec![OperationTally { tally: parts.iter().map(|part| &part.tally).sum(), ..OperationTally::default() }];
         watch.tick(&Tick { elapsed: stage.duration, operations, ..Tick::default() });
-        let phase = watch.finish("stage", Timestamp::UNIX_EPOCH, &parts).phase;
-        assert!(!phase.stable);
-        (phase.generator_limit, phase.culprits.into_iter().map(|culprit| culprit.name).collect())
+        let record = watch.finish("stage", Timestamp::UNIX_EPOCH, &parts).record;
+        assert!(!record.stable);
+        (record.generator_limit, record.culprits.into_iter().map(|culprit| culprit.name).collect())
     }
 
     #[test]

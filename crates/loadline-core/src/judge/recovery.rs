@@ -1,4 +1,4 @@
-//! Times how long a target under steady load takes to keep its rules again after an upset.
+//! Times how long a target under steady load takes to keep its rules again after a spike or a fault.
 
 use std::{mem, time::Duration};
 
@@ -20,7 +20,7 @@ pub(super) struct RecoveryClock {
     /// The time counts from here.
     disturbance_end: Duration,
     ramp: Duration,
-    /// What ended before the upset. It stands in for a baseline when the run has none.
+    /// What ended before the disturbance. It stands in for a baseline when the run has none.
     before: Vec<OperationTally>,
     own_baseline: Option<Baseline>,
     pool: Vec<OperationTally>,

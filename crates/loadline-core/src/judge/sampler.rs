@@ -32,9 +32,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(stage: &Stage, name: &str, phase: usize, started_at: Timestamp, interval: Duration) -> Self {
+    pub fn new(stage: &Stage, name: &str, position: usize, started_at: Timestamp, interval: Duration) -> Self {
         Self {
-            template: Sample { stage: name.to_owned(), phase, target_rate: stage.load.level(), ..Sample::default() },
+            template: Sample { stage: name.to_owned(), position, target_rate: stage.load.level(), ..Sample::default() },
             burst: stage.burst,
             started_at,
             is_idle: stage.load.sessions().is_some(),

@@ -12,20 +12,20 @@ use super::{
     backlog::Backlog,
     blame::{excess_miss, generator_limit, latency_limits, reason},
     breaches::{complete, cpu_over_rule, metric_breach, usage_breaches},
-    parts::{Part, culprits, uneven_limit},
+    parts::{GeneratorPart, culprits, uneven_limit},
     recovery::RecoveryClock,
     traffic::{Test, breaches_of, limiting_operation, tests, traffic_breaches, untested_objectives},
 };
 use crate::{
     chance,
-    record::{Latency, Phase, PhaseKind, Recovery},
+    record::{Latency, Recovery, StageKind, StageRecord},
     resources::{Incident, IncidentKind, Observation, StageUsage, UsageSum},
     rules::{Breach, GeneratorLimit, MISS_LIMIT, Rules, Signal},
     schedule::slot_count,
     stage::{Judged, Judging, Leaving, Stage, Until},
     tally::{self, Counter, Miss, OperationTally, Tally, Tick, merge_operations},
     units::{Percentile, Rate, Ratio, show_count, show_millis},
-    work::{Point, WorkLog},
+    work::{WorkLog, WorkPoint},
 };
 
 /// Intervals are pooled until they hold this many outcomes.
@@ -63,7 +63,7 @@ impl StageJudge {
     pub fn new(stage: &Stage, rules: &Rules, baseline: Option<&Baseline>) -> Self {
         Self {
             stage: stage.clone(),
-            rules: if stage.kind == PhaseKind::Proof { rules.for_random_arrivals() } else { rules.clone() },
+            rules: if stage.kind == StageKind::Proof { rules.for_random_arrivals() } else { rules.clone() },
             baseline: baseline.cloned(),
             operations: Vec::new(),
             total: Tally::default(),
@@ -129,7 +129,7 @@ impl StageJudge {
             // A flow's latency is not its last request's.
             let is_of_flows = tick.operations.iter().any(|operation| !operation.steps.is_empty());
             let quickest = total.latency.min().filter(|_| !is_of_flows).unwrap_or_default().as_secs_f64();
-            self.work.push(Point {
+            self.work.push(WorkPoint {
                 at,
                 quickest,
                 answered: tick.answered,
@@ -286,7 +286,7 @@ impl StageJudge {
 
     fn traffic_tests(&self) -> Vec<Test> {
         // Random arrivals raise latency at any load, so a proof's is not compared with the baseline.
-        let baseline = self.baseline.as_ref().filter(|_| self.stage.kind != PhaseKind::Proof);
+        let baseline = self.baseline.as_ref().filter(|_| self.stage.kind != StageKind::Proof);
         let mut tests = tests(&self.rules, baseline, &self.operations);
         if let Judging::Sequential { until: Until::Sampled | Until::Passing, .. } = self.stage.judging {
             // These are too small to judge a trickle of errors. The higher rates after them have the samples for that.
@@ -308,7 +308,7 @@ impl StageJudge {
     /// A short stage of a search may not reach a rare operation; one that a result rests on must.
     fn untested(&self) -> Vec<Breach> {
         let is_of_search = matches!(self.stage.judging, Judging::Intervals | Judging::Sequential { .. });
-        let must_test = !is_of_search || matches!(self.stage.kind, PhaseKind::Confirm | PhaseKind::Proof);
+        let must_test = !is_of_search || matches!(self.stage.kind, StageKind::Confirm | StageKind::Proof);
         if must_test { untested_objectives(&self.rules, &self.operations) } else { Vec::new() }
     }
 
@@ -342,7 +342,7 @@ impl StageJudge {
     }
 
     /// `parts` is empty unless the load came from generators other than the controller.
-    pub fn finish(self, name: &str, started_at: Timestamp, parts: &[Part]) -> Judged {
+    pub fn finish(self, name: &str, started_at: Timestamp, parts: &[GeneratorPart]) -> Judged {
         let (components, filling_time) = (self.stage_usages(), self.filling_time());
         let recovery = self.recovery.as_ref().map(|clock| clock.finish(self.window));
         // A burst is meant to break the rules. What counts is that the target keeps them again.
@@ -375,7 +375,7 @@ impl StageJudge {
         });
 
         let window = self.window.max(Duration::from_millis(1));
-        let mut phase = Phase {
+        let mut stage = StageRecord {
             name: name.to_owned(),
             kind: self.stage.kind,
             target_rate: self.stage.burst.map(|burst| burst.rate).or(self.stage.load.level()),
@@ -397,14 +397,14 @@ impl StageJudge {
             recovery,
             operations: self.operations,
         };
-        phase.reason = reason(&phase);
-        let cpu_over_rule = cpu_over_rule(&self.rules, &phase.components);
+        stage.reason = reason(&stage);
+        let cpu_over_rule = cpu_over_rule(&self.rules, &stage.components);
         let is_undecided =
-            matches!(self.stage.judging, Judging::Sequential { .. }) && !self.sequential.has_decided(phase.stable);
+            matches!(self.stage.judging, Judging::Sequential { .. }) && !self.sequential.has_decided(stage.stable);
         let shortfall = self.backlog.shortfall(filling_time).filter(|_| self.rules.backlog);
         let typical_p95 = self.sequential.segments.typical_p95();
         Judged {
-            phase,
+            record: stage,
             work: self.work,
             busy: self.sequential.busy,
             shortfall,

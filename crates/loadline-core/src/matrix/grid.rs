@@ -3,7 +3,7 @@
 use serde::Serialize;
 use statrs::statistics::{Data, Median};
 
-use super::{Amount, Entry, Matrix, Status};
+use super::{Amount, CellStatus, Entry, Matrix};
 use crate::{
     record::Mode,
     units::{Rate, ceil_exact},
@@ -28,7 +28,7 @@ impl Capacity {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Cell {
+pub struct GridCell {
     pub scenario: String,
     pub cpus: Amount,
     pub ram_gib: Amount,
@@ -49,26 +49,26 @@ pub struct Cell {
     pub remark: Option<String>,
 }
 
-impl Cell {
+impl GridCell {
     fn of(scenario: &str, cpus: Amount, ram_gib: Amount, entries: &[Entry]) -> Self {
         let here = |entry: &&Entry| {
             (&*entry.trial.scenario, entry.trial.cpus, entry.trial.ram_gib) == (scenario, cpus, ram_gib)
         };
         let repeats: Vec<_> = entries.iter().filter(here).collect();
         let gave_a_figure = |entry: &&Entry| {
-            matches!(entry.status, Status::Measured | Status::LowerBound) && entry.safe_ops_s > Some(0.0)
+            matches!(entry.status, CellStatus::Measured | CellStatus::LowerBound) && entry.safe_ops_s > Some(0.0)
         };
         let valid: Vec<_> = repeats.iter().copied().filter(gave_a_figure).collect();
         let rates: Vec<_> = valid.iter().filter_map(|entry| entry.safe_ops_s).collect();
-        let lower_bound = valid.iter().any(|entry| entry.status == Status::LowerBound);
+        let lower_bound = valid.iter().any(|entry| entry.status == CellStatus::LowerBound);
         let failures = repeats
             .iter()
-            .filter_map(|entry| if let Status::Failed(reason) = &entry.status { Some(reason) } else { None });
+            .filter_map(|entry| if let CellStatus::Failed(reason) = &entry.status { Some(reason) } else { None });
         let failures: Vec<_> = failures.collect();
         let remark = match (valid.is_empty(), repeats.last().map(|entry| &entry.status)) {
             (false, _) if !failures.is_empty() => Some(format!("another repeat failed: {}", failures[0])),
             (false, _) => valid.iter().find_map(|entry| entry.discovery_saturation.clone()),
-            (true, Some(Status::Failed(reason))) => Some(reason.clone()),
+            (true, Some(CellStatus::Failed(reason))) => Some(reason.clone()),
             (true, Some(_)) => Some("incomplete".to_owned()),
             (true, None) => Some("not run".to_owned()),
         };
@@ -107,34 +107,34 @@ impl Cell {
 pub struct Need {
     pub scenario: String,
     /// The cell with the fewest CPUs, then the least RAM, that safely carried it alone and failed in no repeat.
-    pub smallest: Option<Cell>,
+    pub smallest: Option<GridCell>,
     /// Every cell that has a figure.
     pub projections: Vec<Projection>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Projection {
-    pub cell: Cell,
+    pub cell: GridCell,
     /// Assuming linear scaling. For a cell that is a lower bound, this is the most that it would take.
     pub replicas: u64,
 }
 
 impl Matrix {
     /// Every cell, run or not: by scenario, then CPUs, then RAM.
-    pub fn cells(&self) -> Vec<Cell> {
+    pub fn cells(&self) -> Vec<GridCell> {
         let positions = self.positions().into_iter();
         let plain: Vec<_> =
-            positions.map(|(name, cpus, ram_gib)| Cell::of(name, cpus, ram_gib, &self.entries)).collect();
+            positions.map(|(name, cpus, ram_gib)| GridCell::of(name, cpus, ram_gib, &self.entries)).collect();
         let (cpu_steps, ram_steps) = (self.cpu_steps(), self.ram_steps());
         let below = |steps: &[Amount], amount| steps.iter().copied().rfind(|step| *step < amount);
-        let with_gains = |cell: &Cell| {
+        let with_gains = |cell: &GridCell| {
             let Some(rate) = cell.safe.and_then(Capacity::exact) else { return cell.clone() };
             let exact = |cpus: Option<Amount>, ram_gib: Option<Amount>| {
                 let (cpus, ram_gib) = (cpus?, ram_gib?);
                 plain.iter().find(|other| other.is_at(&cell.scenario, cpus, ram_gib))?.safe?.exact()
             };
             let half = |amount: Amount| Amount::try_from(amount.get() / 2.0).ok();
-            Cell {
+            GridCell {
                 cpu_gain: exact(below(&cpu_steps, cell.cpus), Some(cell.ram_gib)).map(|lower| rate / lower - 1.0),
                 ram_gain: exact(Some(cell.cpus), below(&ram_steps, cell.ram_gib)).map(|lower| rate / lower - 1.0),
                 two_replica_proxy: exact(half(cell.cpus), half(cell.ram_gib)).map(|half| 2.0 * half),
@@ -146,10 +146,10 @@ impl Matrix {
 
     /// For each scenario, what it takes to carry `rate` safely.
     pub fn need(&self, rate: Rate) -> Vec<Need> {
-        let project = |cell: &Cell| {
+        let project = |cell: &GridCell| {
             Some(Projection { replicas: ceil_exact(rate.get() / cell.safe?.rate).max(1), cell: cell.clone() })
         };
-        let of_scenario = |cells: &[Cell]| {
+        let of_scenario = |cells: &[GridCell]| {
             let projections: Vec<_> = cells.iter().filter_map(project).collect();
             let smallest =
                 projections.iter().find(|projection| projection.replicas == 1 && projection.cell.failed_repeats == 0);

@@ -1,5 +1,5 @@
 use super::*;
-use crate::record::{Latency, Phase, Profile};
+use crate::record::{Latency, Profile, StageRecord};
 
 fn amounts(values: &[f64]) -> Vec<Amount> {
     values.iter().map(|&value| Amount(value)).collect()
@@ -10,12 +10,12 @@ fn matrix(cpus: &[f64], ram_gib: &[f64], repeats: u32) -> Matrix {
     Matrix { scenarios, cpus: amounts(cpus), ram_gib: amounts(ram_gib), repeats, seed: 42, ..Matrix::default() }
 }
 
-fn entry(cpus: f64, ram_gib: f64, repeat: u32, status: Status, safe: f64) -> Entry {
-    let trial = Trial { scenario: "fetch".to_owned(), cpus: Amount(cpus), ram_gib: Amount(ram_gib), repeat };
+fn entry(cpus: f64, ram_gib: f64, repeat: u32, status: CellStatus, safe: f64) -> Entry {
+    let trial = MatrixTrial { scenario: "fetch".to_owned(), cpus: Amount(cpus), ram_gib: Amount(ram_gib), repeat };
     Entry { status, safe_ops_s: Some(safe), ..Entry::begun(trial) }
 }
 
-fn cell(matrix: &Matrix, cpus: f64, ram_gib: f64) -> Cell {
+fn cell(matrix: &Matrix, cpus: f64, ram_gib: f64) -> GridCell {
     matrix.cells().into_iter().find(|cell| cell.is_at("fetch", Amount(cpus), Amount(ram_gib))).unwrap()
 }
 
@@ -32,12 +32,14 @@ fn the_order_depends_on_the_seed_alone_and_holds_each_trial_once() {
 fn resuming_repeats_only_what_did_not_finish() {
     let mut matrix = matrix(&[0.5, 1.0], &[1.0, 2.0], 1);
     let order = matrix.order();
-    for (trial, status) in order.iter().zip([Status::Measured, Status::Failed("OOM".into()), Status::Incomplete]) {
+    for (trial, status) in
+        order.iter().zip([CellStatus::Measured, CellStatus::Failed("OOM".into()), CellStatus::Incomplete])
+    {
         matrix.record(Entry { status, ..Entry::begun(trial.clone()) });
     }
     let mut saved: Matrix = serde_json::from_str(&serde_json::to_string(&matrix).unwrap()).unwrap();
     assert_eq!(saved.remaining(), order[2..]);
-    saved.record(Entry { status: Status::LowerBound, ..Entry::begun(order[2].clone()) });
+    saved.record(Entry { status: CellStatus::LowerBound, ..Entry::begun(order[2].clone()) });
     assert_eq!((saved.remaining(), saved.entries.len()), (order[3..].to_vec(), 3));
 }
 
@@ -45,12 +47,12 @@ fn resuming_repeats_only_what_did_not_finish() {
 fn a_cell_is_the_median_of_its_valid_repeats_and_missing_without_one() {
     let mut matrix = matrix(&[1.0, 2.0, 4.0], &[2.0], 4);
     matrix.entries = vec![
-        entry(1.0, 2.0, 1, Status::Measured, 10.0),
-        entry(1.0, 2.0, 2, Status::Failed("invalid".into()), 0.0),
-        entry(1.0, 2.0, 3, Status::Measured, 13.0),
-        entry(1.0, 2.0, 4, Status::Incomplete, 99.0),
-        entry(2.0, 2.0, 1, Status::Failed("OOM".into()), 0.0),
-        entry(4.0, 2.0, 1, Status::Measured, 30.0),
+        entry(1.0, 2.0, 1, CellStatus::Measured, 10.0),
+        entry(1.0, 2.0, 2, CellStatus::Failed("invalid".into()), 0.0),
+        entry(1.0, 2.0, 3, CellStatus::Measured, 13.0),
+        entry(1.0, 2.0, 4, CellStatus::Incomplete, 99.0),
+        entry(2.0, 2.0, 1, CellStatus::Failed("OOM".into()), 0.0),
+        entry(4.0, 2.0, 1, CellStatus::Measured, 30.0),
     ];
     let first = cell(&matrix, 1.0, 2.0);
     assert_eq!((first.safe.unwrap().rate, first.valid_repeats, first.total_repeats), (11.5, 2, 4));
@@ -58,27 +60,27 @@ fn a_cell_is_the_median_of_its_valid_repeats_and_missing_without_one() {
     assert_eq!(cell(&matrix, 4.0, 2.0).cpu_gain, None, "a gain does not reach over a missing cell");
 }
 
-fn square(corner: Status) -> Matrix {
+fn square(corner: CellStatus) -> Matrix {
     let mut matrix = matrix(&[0.5, 1.0], &[1.0, 2.0], 1);
     matrix.entries = vec![
         entry(0.5, 1.0, 1, corner, 8.0),
-        entry(0.5, 2.0, 1, Status::Measured, 8.0),
-        entry(1.0, 1.0, 1, Status::Measured, 16.0),
-        entry(1.0, 2.0, 1, Status::Measured, 12.0),
+        entry(0.5, 2.0, 1, CellStatus::Measured, 8.0),
+        entry(1.0, 1.0, 1, CellStatus::Measured, 16.0),
+        entry(1.0, 2.0, 1, CellStatus::Measured, 12.0),
     ];
     matrix
 }
 
 #[test]
 fn gains_compare_with_the_next_lower_setting_and_h_with_two_halves() {
-    let large = cell(&square(Status::Measured), 1.0, 2.0);
+    let large = cell(&square(CellStatus::Measured), 1.0, 2.0);
     assert_eq!((large.cpu_gain, large.ram_gain), (Some(0.5), Some(-0.25)));
     assert_eq!((large.two_replica_proxy, large.horizontal_wins()), (Some(16.0), Some(true)));
 }
 
 #[test]
 fn nothing_is_worked_out_from_a_lower_bound() {
-    let matrix = square(Status::LowerBound);
+    let matrix = square(CellStatus::LowerBound);
     assert_eq!(cell(&matrix, 1.0, 1.0).cpu_gain, None);
     assert_eq!(cell(&matrix, 0.5, 2.0).ram_gain, None);
     assert_eq!(cell(&matrix, 1.0, 2.0).horizontal_wins(), None);
@@ -86,7 +88,7 @@ fn nothing_is_worked_out_from_a_lower_bound() {
 
 #[test]
 fn a_need_names_the_smallest_cell_that_carries_it() {
-    let need = |rate| square(Status::Measured).need(Rate::clamped(rate)).remove(0);
+    let need = |rate| square(CellStatus::Measured).need(Rate::clamped(rate)).remove(0);
     let smallest = need(16.0).smallest.unwrap();
     assert_eq!((smallest.cpus.get(), smallest.ram_gib.get()), (1.0, 1.0));
     assert_eq!(need(17.0).smallest, None);
@@ -102,8 +104,8 @@ fn probes_narrow_the_bracket_and_are_held_to_the_baseline() {
         safe_capacity: 70.0,
         first_unstable_rate: Some(Rate::clamped(200.0)),
         baseline_p95_ms: Some(10.0),
-        stable_phase: Some(0),
-        phases: vec![Phase { target_rate: Some(Rate::clamped(100.0)), ..Phase::default() }],
+        stable_stage: Some(0),
+        stages: vec![StageRecord { target_rate: Some(Rate::clamped(100.0)), ..StageRecord::default() }],
         ..Report::default()
     };
     let mut entry = Entry::begun(matrix(&[1.0], &[1.0], 1).order().remove(0));

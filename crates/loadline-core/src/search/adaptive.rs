@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use super::{
-    Finding, SECOND, SPOILED_TRIES, Search, Step,
-    evidence::{Outcome, Trial},
-    stages::{Purpose, lengthened, shortened},
+    SECOND, SPOILED_TRIES, Search, SearchResult, SearchStep,
+    evidence::{Trial, TrialOutcome},
+    stages::{StagePurpose, lengthened, shortened},
 };
 use crate::{
-    record::{LimitRange, PhaseKind},
+    record::{LimitRange, StageKind},
     rules::SAFETY_FACTOR,
     stage::Stage,
     units::{Rate, show_number},
@@ -39,11 +39,11 @@ const VERY_VARIED: f64 = 2.5;
 const UNOPPOSED_HOLD: Duration = Duration::from_secs(150);
 
 impl Search {
-    pub(super) fn adaptive_step(&self) -> Step {
+    pub(super) fn adaptive_step(&self) -> SearchStep {
         let stable = self.evidence.stable();
         // A hold that passed, and was not believed, would be no more so the next time.
         let has_passed = |rate| {
-            self.evidence.tries_at(rate).any(|it| it.kind == PhaseKind::Confirm && it.outcome == Outcome::Passed)
+            self.evidence.tries_at(rate).any(|it| it.kind == StageKind::Confirm && it.outcome == TrialOutcome::Passed)
         };
         let wanted =
             self.wanted_stage(stable).filter(|stage| stable.is_none() || !stage.load.level().is_some_and(has_passed));
@@ -54,13 +54,13 @@ impl Search {
         let is_last_chance = stable.is_none() && available < 2 * self.stages.least_hold(rate);
         let likely = self.evidence.best_sustainable().filter(|_| is_last_chance);
         let stage = match likely.filter(|likely| {
-            wanted.kind != PhaseKind::Confirm
+            wanted.kind != StageKind::Confirm
                 || self.evidence.estimate().is_none() && Some(likely.rate) < wanted.load.level()
         }) {
             Some(likely) => self.hold(likely.rate),
             None => wanted,
         };
-        shortened(stage, available).map_or_else(|| self.prove(stable, true), Step::Run)
+        shortened(stage, available).map_or_else(|| self.prove(stable, true), SearchStep::Run)
     }
 
     /// The time that is kept for the proof, and for the recovery that a failure before it may need.
@@ -75,8 +75,8 @@ impl Search {
     fn wanted_stage(&self, stable: Option<&Trial>) -> Option<Stage> {
         let Some(edge) = self.evidence.edge(stable) else { return self.climb(stable) };
         let Some(stable) = stable else {
-            let again = (edge.kind == PhaseKind::Stage && self.evidence.deserves_another_try(edge))
-                .then(|| self.stages.stage(Purpose::Climb, edge.rate));
+            let again = (edge.kind == StageKind::Stage && self.evidence.deserves_another_try(edge))
+                .then(|| self.stages.stage(StagePurpose::Climb, edge.rate));
             return again.or_else(|| Some(self.hold(self.first_hold(edge)?)));
         };
 
@@ -94,7 +94,7 @@ impl Search {
             let is_settled = self.samples_wanted(aim).is_zero() && is_on_aim;
             return (!is_settled && aim.times(1.0 + STEP_DOWN / 4.0) < edge.rate).then(|| self.hold(aim));
         } else if is_at_estimate
-            && edge.outcome == Outcome::Failed
+            && edge.outcome == TrialOutcome::Failed
             && failures_since < if edge.crowding.is_some() { 2 } else { 1 }
         {
             // The target may have been cold, hurt or crowded when that was measured, so it must give out once more.
@@ -105,7 +105,7 @@ impl Search {
         if let Some(aim) = self.untried_aim().filter(|aim| *aim > stable.rate) {
             return Some(self.hold(aim));
         }
-        let is_noisy = edge.outcome == Outcome::Spoiled || !(stable.is_decided && edge.is_decided);
+        let is_noisy = edge.outcome == TrialOutcome::Spoiled || !(stable.is_decided && edge.is_decided);
         let middle = self
             .stages
             .rounded(Rate::clamped((stable.rate.get() * edge.rate.get()).sqrt()))
@@ -121,10 +121,10 @@ impl Search {
         let tries = self
             .evidence
             .tries_at(edge.rate)
-            .filter(|it| it.outcome != Outcome::Passed || it.kind == PhaseKind::Confirm);
+            .filter(|it| it.outcome != TrialOutcome::Passed || it.kind == StageKind::Confirm);
         let needed = match edge {
-            Trial { outcome: Outcome::Spoiled, .. } | Trial { crowding: Some(_), .. } => SPOILED_TRIES,
-            _ if edge.position > stable.position && edge.kind == PhaseKind::Confirm => 1,
+            Trial { outcome: TrialOutcome::Spoiled, .. } | Trial { crowding: Some(_), .. } => SPOILED_TRIES,
+            _ if edge.position > stable.position && edge.kind == StageKind::Confirm => 1,
             _ => 2,
         };
         (tries.count() < needed).then(|| self.hold(edge.rate))
@@ -132,14 +132,15 @@ impl Search {
 
     /// The next quick look above the highest rate that has passed since `stable`.
     fn climb(&self, stable: Option<&Trial>) -> Option<Stage> {
-        let is_of_this_climb =
-            |it: &&Trial| it.outcome == Outcome::Passed && stable.is_none_or(|stable| it.position >= stable.position);
+        let is_of_this_climb = |it: &&Trial| {
+            it.outcome == TrialOutcome::Passed && stable.is_none_or(|stable| it.position >= stable.position)
+        };
         let steps: Vec<_> = self.evidence.trials().filter(is_of_this_climb).collect();
         let top = *steps.last()?;
         if top.rate >= self.stages.ceiling() {
             let available = self.time_left().saturating_sub(self.reserve(top.rate) + self.stages.least_hold(top.rate));
             let hold = available.min(UNOPPOSED_HOLD.max(self.budget()? / 2));
-            let is_held = steps.iter().any(|it| it.rate == top.rate && it.kind == PhaseKind::Confirm);
+            let is_held = steps.iter().any(|it| it.rate == top.rate && it.kind == StageKind::Confirm);
             return (!is_held).then(|| lengthened(self.hold(top.rate), hold));
         }
         // Long flows make each step costly, and the cap makes a large one harmless.
@@ -153,7 +154,7 @@ impl Search {
             1.0 + (STEP_REQUESTS / self.stages.at_once(top.rate)).max(STEP_SHARE)
         };
         let rate = top.rate.times(widest.min(by_cpu).min(by_queue)).max(self.above(top.rate));
-        Some(self.stages.stage(Purpose::Climb, rate.min(self.stages.ceiling())))
+        Some(self.stages.stage(StagePurpose::Climb, rate.min(self.stages.ceiling())))
     }
 
     /// The next rate that can be told from this one.
@@ -163,7 +164,7 @@ impl Search {
 
     /// A clearly higher rate, and one that a hold of the usual length could show to last.
     fn hold_above(&self, stable: &Trial) -> Option<Stage> {
-        let time = self.stages.stage(Purpose::Hold, stable.rate).duration - self.stages.settings.pauses;
+        let time = self.stages.stage(StagePurpose::Hold, stable.rate).duration - self.stages.settings.pauses;
         let rate = stable.rate.times(STEP_UP).max(self.evidence.rate_to_outlast(time)).min(self.stages.ceiling());
         (rate > stable.rate).then(|| self.hold(rate))
     }
@@ -172,12 +173,12 @@ impl Search {
     fn untried_aim(&self) -> Option<Rate> {
         let aim = self.stages.rounded(Rate::clamped(AIM * self.evidence.estimate()?)).min(self.stages.ceiling());
         let settles = |it: &Trial| match it.outcome {
-            Outcome::Passed => {
+            TrialOutcome::Passed => {
                 (it.rate.get() / aim.get() - 1.0).abs() < STEP_DOWN / 4.0 && self.evidence.stable().is_some()
             }
-            Outcome::Failed | Outcome::Spoiled => it.rate < aim.times(1.0 + STEP_DOWN / 4.0),
+            TrialOutcome::Failed | TrialOutcome::Spoiled => it.rate < aim.times(1.0 + STEP_DOWN / 4.0),
         };
-        (aim >= self.stages.floor() && !self.evidence.trials().any(|it| it.kind == PhaseKind::Confirm && settles(it)))
+        (aim >= self.stages.floor() && !self.evidence.trials().any(|it| it.kind == StageKind::Confirm && settles(it)))
             .then_some(aim)
     }
 
@@ -186,7 +187,7 @@ impl Search {
         if edge.rate <= self.stages.floor() {
             return None;
         }
-        let failed_holds = self.evidence.failures(None).filter(|it| it.kind == PhaseKind::Confirm).count() as i32;
+        let failed_holds = self.evidence.failures(None).filter(|it| it.kind == StageKind::Confirm).count() as i32;
         let lower = edge.rate.times((1.0 - STEP_DOWN * 2f64.powi(failed_holds - 1)).max(0.5));
         let passed = self.evidence.best_below(edge.rate).map_or(edge.rate.times(0.5), |pass| pass.rate);
         let rate = if self.evidence.sustained() == Some(0.0) {
@@ -212,7 +213,7 @@ impl Search {
 
     fn hold(&self, rate: Rate) -> Stage {
         let affordable = self.time_left().saturating_sub(self.reserve(rate)) / 3;
-        let stage = lengthened(self.stages.stage(Purpose::Hold, rate), self.samples_wanted(rate).min(affordable));
+        let stage = lengthened(self.stages.stage(StagePurpose::Hold, rate), self.samples_wanted(rate).min(affordable));
         let needed = self.evidence.time_to_outlast(stage.load.level().unwrap_or(rate));
         if needed.is_zero() {
             // This rate needs nothing that a rest could save up.
@@ -223,30 +224,32 @@ impl Search {
         Stage { refusing, duration: stage.duration.max(refusing + self.stages.least_hold(rate)), ..stage }
     }
 
-    fn prove(&self, stable: Option<&Trial>, is_cut_short: bool) -> Step {
+    fn prove(&self, stable: Option<&Trial>, is_cut_short: bool) -> SearchStep {
         let Some(stable) = stable else {
-            let has_no_rate = Step::Done(Finding { stable: None, ..self.finding_so_far() });
+            let has_no_rate = SearchStep::Done(SearchResult { stable: None, ..self.finding_so_far() });
             return if is_cut_short { self.out_of_time() } else { has_no_rate };
         };
         let proofs: Vec<_> = self.evidence.proofs().filter(|proof| proof.position > stable.position).collect();
         let rate = match proofs.last() {
             _ if self.stages.settings.idle => return self.done(stable, None, is_cut_short),
             None => Rate::clamped(SAFETY_FACTOR * stable.achieved),
-            Some(proof) if proof.outcome == Outcome::Passed => return self.done(stable, Some(proof), is_cut_short),
+            Some(proof) if proof.outcome == TrialOutcome::Passed => {
+                return self.done(stable, Some(proof), is_cut_short);
+            }
             Some(proof) if proof.rate <= self.stages.floor() => {
                 return self.give_up("no rate kept the rules under random arrivals".to_owned());
             }
-            Some(proof) if proof.outcome == Outcome::Spoiled && proofs.len() < SPOILED_TRIES => proof.rate,
+            Some(proof) if proof.outcome == TrialOutcome::Spoiled && proofs.len() < SPOILED_TRIES => proof.rate,
             Some(proof) => self.stages.rounded(self.retreat(proof, &proofs).max(self.stages.floor())),
         };
-        self.within_budget(self.stages.stage(Purpose::Proof, rate))
+        self.within_budget(self.stages.stage(StagePurpose::Proof, rate))
     }
 
     /// The rate to try after the `last` of `proofs` has failed. It is lower the further the errors were over their limit.
     fn retreat(&self, last: &Trial, proofs: &[&Trial]) -> Rate {
         let (limit, errors) = (self.stages.settings.errors.get(), last.errors.0 as f64 / last.errors.1.max(1) as f64);
         let lower = last.rate.times(if errors > limit { (limit / errors).cbrt().clamp(0.4, 0.8) } else { 0.8 });
-        let samples = lower.get() * self.stages.stage(Purpose::Proof, lower).duration.as_secs_f64();
+        let samples = lower.get() * self.stages.stage(StagePurpose::Proof, lower).duration.as_secs_f64();
         if !last.broke_errors || samples * limit >= 3.0 {
             return lower;
         }
@@ -259,15 +262,18 @@ impl Search {
         lower.min(Rate::clamped(limit / 2.0 * load / failures).max(own))
     }
 
-    fn done(&self, stable: &Trial, proof: Option<&Trial>, is_cut_short: bool) -> Step {
-        let mut finding =
-            Finding { proof: proof.map(|it| it.position), range: Some(self.range(stable)), ..self.finding_so_far() };
+    fn done(&self, stable: &Trial, proof: Option<&Trial>, is_cut_short: bool) -> SearchStep {
+        let mut finding = SearchResult {
+            proof: proof.map(|it| it.position),
+            range: Some(self.range(stable)),
+            ..self.finding_so_far()
+        };
         let borrowed = self.evidence.best_below(Rate::MAX).filter(|pass| pass.rate > stable.rate.times(2.0));
         finding.notes.extend(borrowed.map(|pass| {
             let rate = show_number(pass.rate.get());
             format!("The target took {rate}/s for a moment, on a burst allowance or a buffer. That is not counted as capacity.")
         }));
-        if self.evidence.proofs().any(|it| it.position > stable.position && it.outcome == Outcome::Failed) {
+        if self.evidence.proofs().any(|it| it.position > stable.position && it.outcome == TrialOutcome::Failed) {
             finding.notes.push("The target takes bursts badly, so with independent users it is safe only further below its limit than usual.".to_owned());
         }
         if self.evidence.edge(Some(stable)).is_none() && !self.stages.settings.idle {
@@ -276,15 +282,15 @@ impl Search {
                     .to_owned(),
             );
         }
-        Step::Done(if is_cut_short { self.noting_budget(finding) } else { finding })
+        SearchStep::Done(if is_cut_short { self.noting_budget(finding) } else { finding })
     }
 
     /// From the highest rate that clearly held to the lowest that clearly did not.
     fn range(&self, stable: &Trial) -> LimitRange {
         let edge = self.evidence.edge(Some(stable));
         let is_in_doubt = self.evidence.trials().any(|it| {
-            let contradicts = it.outcome == Outcome::Failed && it.rate <= stable.rate;
-            it.kind == PhaseKind::Confirm && (contradicts || !it.is_decided)
+            let contradicts = it.outcome == TrialOutcome::Failed && it.rate <= stable.rate;
+            it.kind == StageKind::Confirm && (contradicts || !it.is_decided)
         });
         let estimate = self
             .evidence

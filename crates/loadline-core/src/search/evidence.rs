@@ -3,12 +3,12 @@
 use std::{ops::Range, time::Duration};
 
 use super::{
-    LONGEST_WINDOW, Policy, SECOND, SPOILED_TRIES, Settings,
+    LONGEST_WINDOW, Policy, SECOND, SPOILED_TRIES, SearchSettings,
     speed::{CpuLimit, Speed},
 };
 use crate::{
     judge::{Neighbours, spread},
-    record::{Phase, PhaseKind},
+    record::{StageKind, StageRecord},
     resources::Role,
     rules::{GeneratorLimit, SAFETY_FACTOR, Signal},
     stage::Judged,
@@ -29,7 +29,7 @@ const MOST_SLOW_SPELLS: usize = 3;
 const LEAST_OVERLOAD: Overload = Overload { seconds: 0.8, answered: 5 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum TrialOutcome {
     Passed,
     Failed,
     /// By the generator, so that it says nothing about the target.
@@ -40,10 +40,10 @@ pub(super) enum Outcome {
 #[derive(Debug, Clone)]
 pub(super) struct Trial {
     pub position: usize,
-    pub kind: PhaseKind,
+    pub kind: StageKind,
     pub rate: Rate,
     pub achieved: f64,
-    pub outcome: Outcome,
+    pub outcome: TrialOutcome,
     pub is_decided: bool,
     /// Its failures, and all its outcomes.
     pub errors: (u64, u64),
@@ -92,7 +92,7 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &SearchSettings) -> Self {
         Self {
             trials: Vec::new(),
             work: WorkLog::default(),
@@ -104,13 +104,13 @@ impl Evidence {
     }
 
     pub fn record(&mut self, judged: &Judged, position: usize, now: Duration) {
-        let (phase, start) = (&judged.phase, self.work.end());
+        let (stage, start) = (&judged.record, self.work.end());
         self.work.append(&judged.work, now.saturating_sub(judged.elapsed));
         self.speed.record(judged);
-        self.neighbours.learn(phase);
-        match phase.target_rate {
-            _ if phase.kind == PhaseKind::Recovery => {}
-            Some(rate) if phase.kind.is_measured() => self.trials.push(self.trial(judged, position, rate, start)),
+        self.neighbours.learn(stage);
+        match stage.target_rate {
+            _ if stage.kind == StageKind::Recovery => {}
+            Some(rate) if stage.kind.is_measured() => self.trials.push(self.trial(judged, position, rate, start)),
             _ => return,
         }
         self.measure_overload(judged);
@@ -118,18 +118,18 @@ impl Evidence {
 
     /// Works out what the last trial shows of the limit, if it failed. `judged` is its stage, or one of its recovery.
     fn measure_overload(&mut self, judged: &Judged) {
-        let is_recovery = judged.phase.kind == PhaseKind::Recovery;
+        let is_recovery = judged.record.kind == StageKind::Recovery;
         let has_been_harmed = self.trials.iter().any(|trial| trial.did_harm);
         // A window's last renewal counts only if it ended the trial before this one. Otherwise part of the window went
         // unused, or it was renewed unseen while a harmed target was left alone.
         let previous =
             self.trials.iter().nth_back(1).filter(|previous| !previous.did_harm).map(|previous| previous.work.start);
-        let Some(trial) = self.trials.last_mut().filter(|trial| trial.outcome == Outcome::Failed) else { return };
+        let Some(trial) = self.trials.last_mut().filter(|trial| trial.outcome == TrialOutcome::Failed) else { return };
         trial.work.end = self.work.end();
         trial.had_outage |= self.work.has_used_up_window(trial.work.start);
         // Random arrivals leave a target idle between their bursts, so a proof shows only the end of a window.
-        let shows_limit = trial.kind != PhaseKind::Proof || (trial.had_outage && !has_been_harmed);
-        let has_died = judged.phase.breaches.iter().any(|breach| breach.signal == Signal::Restart);
+        let shows_limit = trial.kind != StageKind::Proof || (trial.had_outage && !has_been_harmed);
+        let has_died = judged.record.breaches.iter().any(|breach| breach.signal == Signal::Restart);
         if !shows_limit || has_died || (is_recovery && !trial.had_outage) {
             return;
         }
@@ -145,44 +145,44 @@ impl Evidence {
         let throughput = overload.map(|it| it.answered as f64 / it.seconds / self.requests_per_operation);
         trial.throughput =
             throughput.filter(|rate| *rate < 0.99 * trial.rate.get()).or(trial.had_outage.then_some(0.0));
-        if !is_recovery && trial.kind != PhaseKind::Proof {
+        if !is_recovery && trial.kind != StageKind::Proof {
             trial.bound = trial.lower_limit(judged);
         }
     }
 
     fn trial(&self, judged: &Judged, position: usize, rate: Rate, start: usize) -> Trial {
-        let (phase, total) = (&judged.phase, judged.phase.total());
-        let has = |signal| phase.breaches.iter().any(|breach| breach.signal == signal);
-        let outcome = match phase.generator_limit {
-            _ if phase.stable => Outcome::Passed,
+        let (stage, total) = (&judged.record, judged.record.total());
+        let has = |signal| stage.breaches.iter().any(|breach| breach.signal == signal);
+        let outcome = match stage.generator_limit {
+            _ if stage.stable => TrialOutcome::Passed,
             // A quick look that shows nothing clearly is no reason to stop climbing.
             None if judged.is_undecided
-                && phase.window_seconds >= phase.planned_seconds
-                && phase.kind == PhaseKind::Stage
+                && stage.window_seconds >= stage.planned_seconds
+                && stage.kind == StageKind::Stage
                 && self.passes().next().is_some() =>
             {
-                Outcome::Passed
+                TrialOutcome::Passed
             }
-            None | Some(GeneratorLimit::Cap) => Outcome::Failed,
-            Some(_) => Outcome::Spoiled,
+            None | Some(GeneratorLimit::Cap) => TrialOutcome::Failed,
+            Some(_) => TrialOutcome::Spoiled,
         };
-        let at_once = rate.get() * phase.latency.p95_ms.unwrap_or(0.0) / 1e3;
+        let at_once = rate.get() * stage.latency.p95_ms.unwrap_or(0.0) / 1e3;
         let exceeded = self.sustained().filter(|sustained| rate.get() > SUSTAINED_ERROR * sustained);
         Trial {
             position,
-            kind: phase.kind,
+            kind: stage.kind,
             rate,
-            achieved: phase.achieved_rate,
+            achieved: stage.achieved_rate,
             outcome,
             is_decided: !judged.is_undecided,
             errors: (total.unexpected_failures(), total.requests.outcomes()),
             broke_errors: has(Signal::Errors),
             is_unloaded: at_once < 1.0 && !has(Signal::Backlog) && !has(Signal::Errors) && !judged.work.has_queued(),
-            utilization: phase.target_utilization(),
-            crowding: crowding(phase, self.neighbours),
+            utilization: stage.target_utilization(),
+            crowding: crowding(stage, self.neighbours),
             throughput: None,
             bound: None,
-            slow_spell: self.slow_spell(judged, rate).filter(|_| outcome == Outcome::Failed && !has(Signal::Errors)),
+            slow_spell: self.slow_spell(judged, rate).filter(|_| outcome == TrialOutcome::Failed),
             refusing: if exceeded.is_some() { self.implied_window() } else { Duration::ZERO },
             window: None,
             silence: 0.0,
@@ -198,7 +198,9 @@ impl Evidence {
     fn slow_spell(&self, judged: &Judged, rate: Rate) -> Option<f64> {
         let slowest = judged.busy.iter().map(|it| it.full_rate / self.requests_per_operation).reduce(f64::min)?;
         let is_within_usual_speed = rate.get() < self.cpu_limit()?.mean / self.requests_per_operation;
-        let is_excused = judged.phase.kind == PhaseKind::Confirm
+        let follows_from_cpu = [Signal::Backlog, Signal::Latency, Signal::Slo, Signal::Cpu, Signal::Throttling];
+        let is_excused = judged.record.kind == StageKind::Confirm
+            && judged.record.breaches.iter().all(|breach| follows_from_cpu.contains(&breach.signal))
             && is_within_usual_speed
             && self.slow_spells().count() < MOST_SLOW_SPELLS;
         Some(slowest).filter(|slowest| is_excused && (SAFETY_FACTOR * rate.get()..rate.get()).contains(slowest))
@@ -221,15 +223,15 @@ impl Evidence {
 
     /// The stages at the plan's own arrivals that say something of their rate, in order.
     pub fn trials(&self) -> impl DoubleEndedIterator<Item = &Trial> {
-        self.trials.iter().filter(|trial| trial.kind != PhaseKind::Proof && trial.slow_spell.is_none())
+        self.trials.iter().filter(|trial| trial.kind != StageKind::Proof && trial.slow_spell.is_none())
     }
 
     pub fn proofs(&self) -> impl DoubleEndedIterator<Item = &Trial> {
-        self.trials.iter().filter(|trial| trial.kind == PhaseKind::Proof)
+        self.trials.iter().filter(|trial| trial.kind == StageKind::Proof)
     }
 
     fn passes(&self) -> impl Iterator<Item = &Trial> {
-        self.trials().filter(|trial| trial.outcome == Outcome::Passed)
+        self.trials().filter(|trial| trial.outcome == TrialOutcome::Passed)
     }
 
     /// The latest overload that shows the limit. One that harmed the target, and in which it did less than it had
@@ -329,7 +331,7 @@ impl Evidence {
         self.passes().filter(|pass| {
             !self
                 .trials()
-                .any(|it| it.outcome == Outcome::Failed && it.position > pass.position && it.rate <= pass.rate)
+                .any(|it| it.outcome == TrialOutcome::Failed && it.position > pass.position && it.rate <= pass.rate)
         })
     }
 
@@ -346,13 +348,13 @@ impl Evidence {
     fn is_believed(&self, pass: &Trial) -> bool {
         let is_repeat = || {
             self.trials()
-                .any(|it| it.outcome == Outcome::Failed && it.kind == PhaseKind::Confirm && it.rate <= pass.rate)
+                .any(|it| it.outcome == TrialOutcome::Failed && it.kind == StageKind::Confirm && it.rate <= pass.rate)
         };
         // If the sustained rate has since dropped far, a second allowance has run out, which this hold did not outlast.
         let has_outlasted = pass.outlasted.is_some_and(|then| self.sustained() >= Some(SAFETY_FACTOR * then))
             && self.cpu_limit().is_none();
         self.believes_every_pass
-            || pass.kind == PhaseKind::Confirm
+            || pass.kind == StageKind::Confirm
                 && (has_outlasted || self.needs_no_borrowing(pass))
                 && (pass.is_decided || !is_repeat())
     }
@@ -382,13 +384,14 @@ impl Evidence {
         let is_outweighed = |it: &Trial| {
             it.may_be_passing() && self.passes().any(|pass| pass.position > it.position && pass.rate >= it.rate)
         };
-        self.trials()
-            .filter(move |trial| trial.outcome != Outcome::Passed && Some(trial.rate) > floor && !is_outweighed(trial))
+        self.trials().filter(move |trial| {
+            trial.outcome != TrialOutcome::Passed && Some(trial.rate) > floor && !is_outweighed(trial)
+        })
     }
 
     /// The lowest rate above `stable` that did not pass. Of several tries, the last that shows the target's limit.
     pub fn edge(&self, stable: Option<&Trial>) -> Option<&Trial> {
-        let rank = |trial: &Trial| (trial.outcome == Outcome::Failed, trial.position);
+        let rank = |trial: &Trial| (trial.outcome == TrialOutcome::Failed, trial.position);
         self.failures(stable).min_by(|a, b| a.rate.get().total_cmp(&b.rate.get()).then(rank(b).cmp(&rank(a))))
     }
 
@@ -398,8 +401,8 @@ impl Evidence {
 
     /// Whether a quick stage at this rate failed for what may have been a passing cause, and has tries left.
     pub fn deserves_another_try(&self, edge: &Trial) -> bool {
-        let tries = if edge.outcome == Outcome::Spoiled { SPOILED_TRIES } else { 2 };
-        let is_repeated = edge.outcome == Outcome::Spoiled || (edge.may_be_passing() && !self.believes_every_pass);
+        let tries = if edge.outcome == TrialOutcome::Spoiled { SPOILED_TRIES } else { 2 };
+        let is_repeated = edge.outcome == TrialOutcome::Spoiled || (edge.may_be_passing() && !self.believes_every_pass);
         is_repeated && self.tries_at(edge.rate).count() < tries
     }
 }
@@ -419,7 +422,8 @@ impl Trial {
 
     /// The generator spoiled it, or it was a quick look that failed with no overload to explain it.
     fn may_be_passing(&self) -> bool {
-        self.outcome == Outcome::Spoiled || (self.kind == PhaseKind::Stage && self.throughput.or(self.bound).is_none())
+        self.outcome == TrialOutcome::Spoiled
+            || (self.kind == StageKind::Stage && self.throughput.or(self.bound).is_none())
     }
 }
 
@@ -427,8 +431,8 @@ fn highest<'a>(trials: impl Iterator<Item = &'a Trial>) -> Option<&'a Trial> {
     trials.max_by(|a, b| a.rate.get().total_cmp(&b.rate.get()))
 }
 
-fn crowding(phase: &Phase, neighbours: Neighbours) -> Option<f64> {
-    let targets = phase.components.values().filter(|usage| usage.role == Role::Target);
+fn crowding(stage: &StageRecord, neighbours: Neighbours) -> Option<f64> {
+    let targets = stage.components.values().filter(|usage| usage.role == Role::Target);
     let used = targets.filter_map(|usage| usage.cpu_used_cores).reduce(f64::max).filter(|used| *used > 0.0)?;
-    Some(1.0 + neighbours.cores_lost(phase)? / used)
+    Some(1.0 + neighbours.cores_lost(stage)? / used)
 }

@@ -20,7 +20,7 @@ const SLOW_TRIES: u32 = 6;
 const TRIES: u32 = 7;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Recovery {
+pub(super) struct RecoveryCheck {
     /// The target queued. Otherwise it only refused, as a rate limiter does, and came to no harm.
     has_queued: bool,
     failed_tries: u32,
@@ -31,24 +31,24 @@ pub(super) struct Recovery {
     waited: Duration,
 }
 
-pub(super) enum Next {
+pub(super) enum RecoveryStep {
     Try(Stage),
     Restart,
     GiveUp(String),
 }
 
-impl Recovery {
+impl RecoveryCheck {
     pub fn needed_after(judged: &Judged, latency: Duration) -> Option<Self> {
-        let has_slowed = judged.phase.breaches.iter().any(|breach| breach.signal > Signal::Errors);
+        let has_slowed = judged.record.breaches.iter().any(|breach| breach.signal > Signal::Errors);
         let has_queued = has_slowed || judged.work.has_queued();
         let is_silent = judged.work.silent_for() >= OUTAGE_SECONDS.max(3.0 * latency.as_secs_f64());
         // A jammed target is still working on what it was sent, and another request would only add to that.
-        let silence = match judged.phase.total().count(Counter::Timeouts) {
+        let silence = match judged.record.total().count(Counter::Timeouts) {
             1.. => AFTER_TIMEOUTS,
             0 if has_queued && is_silent => AFTER_JAM,
             0 => Duration::ZERO,
         };
-        (!judged.phase.stable && (has_queued || judged.work.is_saturated())).then_some(Self {
+        (!judged.record.stable && (has_queued || judged.work.is_saturated())).then_some(Self {
             has_queued,
             failed_tries: 0,
             silence,
@@ -62,7 +62,7 @@ impl Recovery {
         let (is_jammed, failed_tries) = (judged.work.answered() == 0, self.failed_tries + 1);
         let (waited, silence) =
             (self.waited + self.silence + judged.elapsed, (2 * self.silence).clamp(SECOND, LONGEST_SILENCE));
-        (!judged.phase.stable && (is_jammed || failed_tries < SLOW_TRIES)).then_some(Self {
+        (!judged.record.stable && (is_jammed || failed_tries < SLOW_TRIES)).then_some(Self {
             failed_tries,
             silence,
             is_jammed,
@@ -76,17 +76,19 @@ impl Recovery {
         self.has_queued && (self.is_jammed || self.failed_tries > 0)
     }
 
-    pub fn next(self, stages: &StageBuilder, has_needed_restart: bool) -> Next {
+    pub fn next(self, stages: &StageBuilder, has_needed_restart: bool) -> RecoveryStep {
         match self.failed_tries {
-            _ if self.is_jammed && self.has_queued && has_needed_restart => Next::Restart,
+            _ if self.is_jammed && self.has_queued && has_needed_restart => RecoveryStep::Restart,
             // Refusals cost it nothing, and the moment at which they end is the measure of its window.
-            0 if !self.has_queued && self.silence.is_zero() => Next::Try(stages.single_requests(3, LONGEST_WINDOW)),
-            1.. if self.is_jammed && stages.settings.can_restart => Next::Restart,
-            TRIES.. => Next::GiveUp(format!(
+            0 if !self.has_queued && self.silence.is_zero() => {
+                RecoveryStep::Try(stages.single_requests(3, LONGEST_WINDOW))
+            }
+            1.. if self.is_jammed && stages.settings.can_restart => RecoveryStep::Restart,
+            TRIES.. => RecoveryStep::GiveUp(format!(
                 "the target had not recovered {} after an overload. Restart it, and give a --max-rate below the last rate tried",
                 show_duration(self.waited)
             )),
-            _ => Next::Try(Stage { pause: self.silence, ..stages.single_requests(3, Duration::ZERO) }),
+            _ => RecoveryStep::Try(Stage { pause: self.silence, ..stages.single_requests(3, Duration::ZERO) }),
         }
     }
 }

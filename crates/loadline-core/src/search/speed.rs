@@ -6,7 +6,7 @@
 
 use statrs::statistics::Statistics;
 
-use crate::{record::PhaseKind, stage::Judged};
+use crate::{record::StageKind, stage::Judged};
 
 /// A target that uses more than this share of its CPU in a stage that fails has run out of it.
 const RUN_OUT: f64 = 0.9;
@@ -49,12 +49,12 @@ impl CpuLimit {
 }
 
 impl Speed {
-    pub fn record(&mut self, Judged { phase, busy, .. }: &Judged) {
-        if matches!(phase.kind, PhaseKind::Stage | PhaseKind::Confirm) && phase.generator_limit.is_none() {
-            if phase.stable {
-                self.is_spinning.get_or_insert(phase.target_utilization() > Some(SPINNING));
+    pub fn record(&mut self, Judged { record: stage, busy, .. }: &Judged) {
+        if matches!(stage.kind, StageKind::Stage | StageKind::Confirm) && stage.generator_limit.is_none() {
+            if stage.stable {
+                self.is_spinning.get_or_insert(stage.target_utilization() > Some(SPINNING));
             }
-            self.has_run_out |= !phase.stable && phase.target_utilization() > Some(RUN_OUT);
+            self.has_run_out |= !stage.stable && stage.target_utilization() > Some(RUN_OUT);
             self.samples.extend(busy.iter().map(|interval| interval.full_rate));
             self.seconds += busy.iter().map(|interval| interval.seconds).sum::<f64>();
         }

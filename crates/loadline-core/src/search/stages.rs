@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{FLOOR, Policy, SECOND, Settings};
+use super::{FLOOR, Policy, SECOND, SearchSettings};
 use crate::{
-    record::{Phase, PhaseKind},
+    record::{StageKind, StageRecord},
     schedule::{Arrivals, Load},
     stage::{Judging, Stage, Until},
     tally::{self, Counter},
@@ -37,7 +37,7 @@ const SHORTEST_OPENING_GAP: Duration = Duration::from_micros(500);
 const LONGEST_OPENING_GAP: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum StagePurpose {
     /// The first stable stage, whose latency the others are compared with.
     Baseline,
     /// A quick look at a higher rate. Passing it shows nothing that lasts.
@@ -50,20 +50,20 @@ pub(super) enum Purpose {
     Proof,
 }
 
-impl Purpose {
-    fn kind(self) -> PhaseKind {
+impl StagePurpose {
+    fn kind(self) -> StageKind {
         match self {
-            Self::Baseline | Self::Climb => PhaseKind::Stage,
-            Self::Midpoint => PhaseKind::Refine,
-            Self::Hold => PhaseKind::Confirm,
-            Self::Proof => PhaseKind::Proof,
+            Self::Baseline | Self::Climb => StageKind::Stage,
+            Self::Midpoint => StageKind::Refine,
+            Self::Hold => StageKind::Confirm,
+            Self::Proof => StageKind::Proof,
         }
     }
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct StageBuilder {
-    pub settings: Settings,
+    pub settings: SearchSettings,
     /// The mean time for an operation at low load, without its pauses.
     latency: Duration,
     /// The rate of a warm-up that the target kept up with.
@@ -77,7 +77,7 @@ pub(super) struct StageBuilder {
 }
 
 impl StageBuilder {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: SearchSettings) -> Self {
         let mut stages = Self {
             settings,
             latency: Duration::ZERO,
@@ -91,13 +91,13 @@ impl StageBuilder {
         stages
     }
 
-    pub fn learn(&mut self, phase: &Phase) {
-        if !phase.stable || matches!(phase.kind, PhaseKind::Recovery | PhaseKind::Proof) {
+    pub fn learn(&mut self, stage: &StageRecord) {
+        if !stage.stable || matches!(stage.kind, StageKind::Recovery | StageKind::Proof) {
             return;
         }
-        let total = phase.total();
+        let total = stage.total();
         // Before any flow has ended, its first steps stand for the rest.
-        let of_steps = || tally::requests(&phase.operations).filter_map(|(_, it)| it.latency.mean()).max();
+        let of_steps = || tally::requests(&stage.operations).filter_map(|(_, it)| it.latency.mean()).max();
         let mean =
             total.time_at_target().mean().or_else(|| Some(of_steps()?.mul_f64(self.settings.requests_per_operation)));
         let quick = total.time_at_target().percentile(Percentile::P10).filter(|quick| !quick.is_zero());
@@ -115,10 +115,10 @@ impl StageBuilder {
         if !self.has_baseline {
             self.latency = self.healthy.0;
             // Only a scout has no cap, and its one request says nothing of a rate.
-            self.warmed_at = phase.target_rate.filter(|_| phase.cap.is_some() && !had_queue);
+            self.warmed_at = stage.target_rate.filter(|_| stage.cap.is_some() && !had_queue);
         }
-        self.has_baseline |= phase.kind == PhaseKind::Stage;
-        self.allow_for(phase.target_rate.filter(|_| self.has_baseline).unwrap_or(self.start()));
+        self.has_baseline |= stage.kind == StageKind::Stage;
+        self.allow_for(stage.target_rate.filter(|_| self.has_baseline).unwrap_or(self.start()));
     }
 
     /// Whether stages end when their evidence decides.
@@ -176,7 +176,7 @@ impl StageBuilder {
     pub fn scout(&self, failures: usize) -> Stage {
         let rate = self.start().min(Rate::clamped(10.0));
         let duration = if failures == 0 { time_for(1, rate).min(Duration::from_millis(50)) } else { SECOND };
-        Stage { kind: PhaseKind::Warmup, ..self.until_answered(rate, duration) }
+        Stage { kind: StageKind::Warmup, ..self.until_answered(rate, duration) }
     }
 
     /// Single requests, `count` of them or for as long as `most`, until one is answered as at low load.
@@ -189,30 +189,30 @@ impl StageBuilder {
         let judging = Judging::Sequential { least: Duration::ZERO, until: Until::Recovered };
         // Stages of a fixed length count exactly what they schedule, so no flow may run on into one.
         let ramp = if self.is_sequential() { self.settings.pauses } else { Duration::ZERO };
-        Stage { ramp, ..Stage::new(PhaseKind::Recovery, Load::Open(rate), duration, judging) }
+        Stage { ramp, ..Stage::new(StageKind::Recovery, Load::Open(rate), duration, judging) }
     }
 
     pub fn warmup(&self) -> Option<Stage> {
         let (rate, asked) = (self.start(), self.settings.warmup);
         let stage = match self.settings.policy {
             _ if asked.is_some_and(|asked| asked.is_zero()) => return None,
-            _ if self.settings.idle => self.whole(PhaseKind::Warmup, rate, asked?),
+            _ if self.settings.idle => self.whole(StageKind::Warmup, rate, asked?),
             Policy::Doubling { stage, .. } => {
-                self.whole(PhaseKind::Warmup, rate, asked.unwrap_or((stage / 2).min(30 * SECOND)))
+                self.whole(StageKind::Warmup, rate, asked.unwrap_or((stage / 2).min(30 * SECOND)))
             }
             Policy::Adaptive => {
                 let least = asked.unwrap_or(USUAL_WARMUP.max(4 * self.latency()));
                 let most = asked.unwrap_or(least.max(self.budget()? / 4));
-                self.sequential(PhaseKind::Warmup, rate, (least, most), Until::Warm)
+                self.sequential(StageKind::Warmup, rate, (least, most), Until::Warm)
             }
         };
         Some(stage)
     }
 
-    pub fn stage(&self, purpose: Purpose, rate: Rate) -> Stage {
+    pub fn stage(&self, purpose: StagePurpose, rate: Rate) -> Stage {
         let (kind, pauses) = (purpose.kind(), self.settings.pauses);
         // A proof is of exactly the rate that will be reported.
-        let rate = if purpose == Purpose::Proof || !(self.is_sequential() || self.settings.idle) {
+        let rate = if purpose == StagePurpose::Proof || !(self.is_sequential() || self.settings.idle) {
             rate
         } else {
             self.rounded(rate)
@@ -223,24 +223,24 @@ impl StageBuilder {
         let (look, hold) = (self.least_look(rate), self.least_hold(rate));
         let longest = |least: Duration| pauses + EXTENSION * (least - pauses);
         match purpose {
-            Purpose::Hold if self.settings.idle => self.whole(kind, rate, hold),
+            StagePurpose::Hold if self.settings.idle => self.whole(kind, rate, hold),
             _ if self.settings.idle => self.whole(kind, rate, look.max(2 * self.opening_time(rate)).max(4 * SECOND)),
-            Purpose::Baseline => {
+            StagePurpose::Baseline => {
                 let least = look.max(pauses + 2 * SECOND);
                 self.sequential(kind, rate, (least, least.max(longest(hold))), Until::Sampled)
             }
-            Purpose::Climb | Purpose::Midpoint => {
+            StagePurpose::Climb | StagePurpose::Midpoint => {
                 // A queue that only a few requests join cannot show in less than a few of their turns.
                 let look = look.max((pauses + SLOWEST_TURNS * self.slowest).min(hold));
                 self.sequential(kind, rate, (look, longest(look).max(hold)), Until::Passing)
             }
-            Purpose::Hold => {
+            StagePurpose::Hold => {
                 // The rarest operation needs enough turns for a queue of its own to show.
                 let least = hold.max((pauses + time_for(10 * self.settings.cycle, rate)).min(longest(hold)));
                 let most = longest(hold).max(pauses + time_for(self.settings.cycle, rate));
                 self.sequential(kind, rate, (least, most), Until::Decided)
             }
-            Purpose::Proof => {
+            StagePurpose::Proof => {
                 let most = (longest(hold) - (hold - pauses)).max(pauses + time_for(self.settings.cycle, rate));
                 Stage {
                     arrivals: Some(Arrivals::Poisson),
@@ -259,7 +259,7 @@ impl StageBuilder {
 
     /// The least that a rate must be held for, before it is believed.
     pub fn least_hold(&self, rate: Rate) -> Duration {
-        let Settings { budget, pauses, observer_period, .. } = self.settings;
+        let SearchSettings { budget, pauses, observer_period, .. } = self.settings;
         let usual = budget.unwrap_or(USUAL_BUDGET).mul_f64(HOLD_SHARE).max(SHORTEST_HOLD).max(4 * observer_period);
         match self.settings.idle {
             true => 2 * usual.max(self.opening_time(rate)),
@@ -272,7 +272,7 @@ impl StageBuilder {
         (3 * self.latency()).clamp(SHORTEST_OPENING_GAP, LONGEST_OPENING_GAP).mul_f64(sessions.get())
     }
 
-    fn sequential(&self, kind: PhaseKind, rate: Rate, (least, most): (Duration, Duration), until: Until) -> Stage {
+    fn sequential(&self, kind: StageKind, rate: Rate, (least, most): (Duration, Duration), until: Until) -> Stage {
         // A little more than a healthy target holds keeps it busy, and a longer queue would only bury it.
         let healthy = self.at_once(rate);
         let hiccup = CAP_HICCUP_SECONDS * rate.get() * self.settings.requests_per_operation;
@@ -282,7 +282,7 @@ impl StageBuilder {
     }
 
     /// A stage that passes only by running to its end.
-    fn whole(&self, kind: PhaseKind, rate: Rate, duration: Duration) -> Stage {
+    fn whole(&self, kind: StageKind, rate: Rate, duration: Duration) -> Stage {
         if !self.settings.idle {
             return Stage {
                 ramp: self.settings.pauses,

@@ -12,13 +12,13 @@ use super::{
 use crate::resources::{Incident, IncidentKind, Role, Usage};
 
 #[derive(Debug, Default)]
-pub(super) struct Component {
+pub(super) struct TrackedComponent {
     pub limits: Limits,
     role: Role,
     instances: BTreeMap<String, Instance>,
 }
 
-impl Component {
+impl TrackedComponent {
     /// Whether the reading held anything but cached values.
     pub fn record(&mut self, reading: ComponentReading, incidents: &mut Vec<Incident>) -> bool {
         let ComponentReading { component, role, instances } = reading;

@@ -22,7 +22,7 @@ pub(super) enum Break {
 
 /// What a fresh reading showed.
 #[derive(Debug, Default)]
-pub(super) struct Change {
+pub(super) struct InstanceChange {
     pub oom_kills: u64,
     pub broke: Option<Break>,
 }
@@ -52,7 +52,7 @@ impl Instance {
     }
 
     /// `None` if the reading is a cached one.
-    pub fn record(&mut self, reading: Reading) -> Option<Change> {
+    pub fn record(&mut self, reading: Reading) -> Option<InstanceChange> {
         let oom_kills = growth(self.oom_events, reading.oom_events).unwrap_or(0);
         self.oom_events = reading.oom_events.or(self.oom_events);
         let broke = break_between(&self.latest, &reading);
@@ -72,7 +72,7 @@ impl Instance {
         if std::mem::take(&mut self.restarting) {
             self.reported = Some(self.latest.clone());
         }
-        Some(Change { oom_kills, broke })
+        Some(InstanceChange { oom_kills, broke })
     }
 
     pub fn restart_span(&mut self) {

@@ -6,7 +6,7 @@ use super::{Combine, MIN_SPAN_SECONDS, MetricKind, MetricReading, Point};
 use crate::resources::{Incident, IncidentKind};
 
 #[derive(Debug, Default)]
-pub(super) struct Metric {
+pub(super) struct TrackedMetric {
     kind: MetricKind,
     combine: Combine,
     latest: BTreeMap<String, Point>,
@@ -16,7 +16,7 @@ pub(super) struct Metric {
     restarting: bool,
 }
 
-impl Metric {
+impl TrackedMetric {
     /// Whether the reading held anything but cached values.
     pub fn record(&mut self, reading: MetricReading, incidents: &mut Vec<Incident>) -> bool {
         let MetricReading { name, kind, combine, series } = reading;

@@ -3,28 +3,33 @@
 use std::{cell::Cell, time::Duration};
 
 use loadline_core::{
-    record::Phase,
+    record::StageRecord,
     schedule::Load,
-    search::{Policy, Search, Settings, Step},
+    search::{Policy, Search, SearchSettings, SearchStep},
     stage::{Judged, Stage},
     units::Rate,
 };
 
 /// The counts tried, and the one that the result rests on.
 fn search(policy: Policy, ceiling: Option<f64>, holds: impl Fn(u64, Duration) -> bool) -> (Vec<u64>, Option<u64>) {
-    let settings = Settings { idle: true, policy, ceiling: ceiling.map(Rate::clamped), ..Settings::default() };
+    let settings =
+        SearchSettings { idle: true, policy, ceiling: ceiling.map(Rate::clamped), ..SearchSettings::default() };
     let (mut search, mut tried, mut now) = (Search::new(settings), Vec::new(), Duration::ZERO);
     loop {
         match search.next_step() {
-            Step::Run(Stage { kind, load: load @ Load::Idle { sessions }, duration, .. }) => {
-                let phase =
-                    Phase { kind, target_rate: load.level(), stable: holds(sessions, duration), ..Phase::default() };
+            SearchStep::Run(Stage { kind, load: load @ Load::Idle { sessions }, duration, .. }) => {
+                let record = StageRecord {
+                    kind,
+                    target_rate: load.level(),
+                    stable: holds(sessions, duration),
+                    ..StageRecord::default()
+                };
                 // A stage is left when its sessions fail.
-                now += if phase.stable { duration } else { duration / 2 };
-                search.record(&Judged { phase, ..Judged::default() }, now);
+                now += if record.stable { duration } else { duration / 2 };
+                search.record(&Judged { record, ..Judged::default() }, now);
                 tried.push(sessions);
             }
-            Step::Done(finding) => return (tried.clone(), finding.stable.map(|stage| tried[stage])),
+            SearchStep::Done(finding) => return (tried.clone(), finding.stable.map(|stage| tried[stage])),
             other => panic!("not an idle stage: {other:?}"),
         }
     }

@@ -8,10 +8,10 @@ mod target;
 use std::time::Duration;
 
 use loadline_core::{
-    record::{PhaseKind, Verdict},
+    record::{StageKind, Verdict},
     rules::{Rules, Signal},
     schedule::Arrivals,
-    search::{Policy, Settings},
+    search::{Policy, SearchSettings},
     units::Rate,
 };
 use simulation::{Plan, Run};
@@ -25,7 +25,7 @@ impl Run {
         assert!(report.verdict == Verdict::Passed && is_close && self.seconds <= seconds, "limit {limit}\n{story}");
         let (stable, proof) = (report.stable().expect("a stable stage"), report.proof().expect("a proof"));
         assert!(
-            stable.stable && stable.kind == PhaseKind::Confirm && stable.target_rate < report.first_unstable_rate,
+            stable.stable && stable.kind == StageKind::Confirm && stable.target_rate < report.first_unstable_rate,
             "{story}"
         );
         assert!(proof.stable && proof.target_rate.map(Rate::get) == Some(report.safe_capacity), "{story}");
@@ -57,7 +57,7 @@ fn under(slo: &str) -> Plan {
     Plan { rules: Rules::default().with_slo(&slo.parse().expect("an objective")), ..Plan::default() }
 }
 
-fn set(settings: Settings) -> Plan {
+fn set(settings: SearchSettings) -> Plan {
     Plan { settings, ..Plan::default() }
 }
 
@@ -100,7 +100,8 @@ fn a_target_that_never_recovers_is_inconclusive_unless_it_can_be_restarted() {
     let report = Run::of(&target, 1).report;
     assert_eq!((report.verdict, report.safe_capacity), (Verdict::Invalid, 0.0));
     assert!(report.invalid_reasons[0].contains("not recovered"));
-    Run::with(&target, 1, &set(Settings { can_restart: true, ..Settings::default() })).finds(50.0, 0.1, 300.0);
+    Run::with(&target, 1, &set(SearchSettings { can_restart: true, ..SearchSettings::default() }))
+        .finds(50.0, 0.1, 300.0);
 }
 
 #[test]
@@ -136,7 +137,7 @@ fn errors_at_every_load_are_an_answer_that_no_lucky_stage_changes() {
 #[test]
 fn it_warms_up_for_as_long_as_latency_falls() {
     let run = Run::of(&Target { warming: 40.0, ..pool(100.0) }, 1);
-    assert!((35.0..50.0).contains(&run.finds(100.0, 0.05, 100.0).report.phases[1].window_seconds), "{}", run.story());
+    assert!((35.0..50.0).contains(&run.finds(100.0, 0.05, 100.0).report.stages[1].window_seconds), "{}", run.story());
 }
 
 #[test]
@@ -201,14 +202,14 @@ fn the_safe_capacity_is_lowered_until_it_survives_random_arrivals() {
 
 #[test]
 fn it_searches_downward_from_a_start_that_fails() {
-    let plan = set(Settings { start: Some(Rate::clamped(2000.0)), ..Settings::default() });
+    let plan = set(SearchSettings { start: Some(Rate::clamped(2000.0)), ..SearchSettings::default() });
     Run::with(&Target::queue(2, 0.02), 1, &plan).finds(100.0, 0.05, 120.0);
     Run::of(&behind(Allowance::Bucket(3.0, 2.0)), 1).finds(3.0, 0.1, 300.0);
 }
 
 #[test]
 fn a_ceiling_gives_a_lower_bound_that_was_held_for_long() {
-    let plan = set(Settings { ceiling: Some(Rate::clamped(300.0)), ..Settings::default() });
+    let plan = set(SearchSettings { ceiling: Some(Rate::clamped(300.0)), ..SearchSettings::default() });
     let report = Run::with(&Target::queue(10, 0.01), 1, &plan).report;
     assert_eq!((report.verdict, report.lower_bound, report.last_stable_rate), (Verdict::Passed, true, 300.0));
     assert_eq!(
@@ -223,8 +224,11 @@ fn a_budget_is_kept_and_its_answer_is_safe_or_none() {
     let targets =
         [pool(100.0), Target { law: Law::LogNormal(1.5), ..pool(100.0) }, behind(Allowance::FixedWindow(100.0, 60.0))];
     for (target, seconds) in targets.iter().flat_map(|target| [20, 30, 60, 120].map(|seconds| (target, seconds))) {
-        let run =
-            Run::with(target, 1, &set(Settings { budget: Some(Duration::from_secs(seconds)), ..Settings::default() }));
+        let run = Run::with(
+            target,
+            1,
+            &set(SearchSettings { budget: Some(Duration::from_secs(seconds)), ..SearchSettings::default() }),
+        );
         assert!(run.seconds <= seconds as f64 + 2.0 && run.report.safe_capacity <= 72.0, "{}", run.story());
         let has_answer = run.report.verdict == Verdict::Passed;
         assert!(has_answer || run.report.invalid_reasons[0].contains("--budget"), "{}", run.story());
@@ -240,7 +244,7 @@ fn the_generators_limit_is_never_the_targets() {
     assert_eq!((report.limiting_signal, report.first_unstable_rate), (Some(Signal::Generator), None));
     assert!(report.lower_bound && (800.0..=1010.0).contains(&report.last_stable_rate), "{}", run.story());
     let edge = report.unstable().unwrap().target_rate;
-    assert_eq!(report.phases.iter().filter(|phase| phase.target_rate == edge).count(), 3);
+    assert_eq!(report.stages.iter().filter(|stage| stage.target_rate == edge).count(), 3);
 }
 
 #[test]
@@ -258,19 +262,19 @@ fn an_objective_that_no_load_meets_ends_soon() {
 #[test]
 fn fixed_stages_double_and_then_try_midpoints() {
     let policy = Policy::Doubling { stage: Duration::from_secs(60), midpoints: 5 };
-    let plan = set(Settings { policy, start: Some(Rate::clamped(10.0)), ..Settings::default() });
+    let plan = set(SearchSettings { policy, start: Some(Rate::clamped(10.0)), ..SearchSettings::default() });
     let report = Run::with(&Target::queue(1, 1.0 / 73.0), 1, &plan).report;
     let rates = |kind| -> Vec<f64> {
         report
-            .phases
+            .stages
             .iter()
-            .filter(|phase| phase.kind == kind)
-            .filter_map(|phase| phase.target_rate)
+            .filter(|record| record.kind == kind)
+            .filter_map(|record| record.target_rate)
             .map(Rate::get)
             .collect()
     };
-    assert_eq!(rates(PhaseKind::Stage), [10.0, 20.0, 40.0, 80.0]);
-    assert_eq!(rates(PhaseKind::Refine), [60.0, 70.0, 75.0, 72.5]);
+    assert_eq!(rates(StageKind::Stage), [10.0, 20.0, 40.0, 80.0]);
+    assert_eq!(rates(StageKind::Refine), [60.0, 70.0, 75.0, 72.5]);
     assert_eq!((report.last_stable_rate, report.first_unstable_rate), (72.5, Some(Rate::clamped(75.0))));
-    assert_eq!((report.safe_capacity, report.phases[1].planned_seconds), (0.7 * 72.5, 30.0));
+    assert_eq!((report.safe_capacity, report.stages[1].planned_seconds), (0.7 * 72.5, 30.0));
 }

@@ -15,7 +15,7 @@ use loadline_core::{
     resources::{Observation, Usage},
     rules::Rules,
     schedule::{Arrivals, Schedule, Shard},
-    search::{Search, Settings, Step},
+    search::{Search, SearchSettings, SearchStep},
     stage::{Judged, Leaving, Stage},
     tally::{Counter, Miss, OperationTally, Tally, Tick, Timing},
     units::Rate,
@@ -29,7 +29,7 @@ const TIMEOUT: f64 = 10.0;
 /// Everything about a discovery but its target.
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
-    pub settings: Settings,
+    pub settings: SearchSettings,
     pub rules: Rules,
     pub arrivals: Arrivals,
     /// The target's rare requests are an operation of their own, and not hidden behind one URL.
@@ -97,9 +97,9 @@ impl Run {
     }
 
     pub fn story(&self) -> String {
-        let lines = self.report.phases.iter().map(|phase| {
-            let (rate, reason) = (phase.target_rate.map_or(0.0, Rate::get), phase.reason.as_deref().unwrap_or("ok"));
-            format!("{} {rate}/s {:.1} s: {reason}\n", phase.name, phase.window_seconds)
+        let lines = self.report.stages.iter().map(|stage| {
+            let (rate, reason) = (stage.target_rate.map_or(0.0, Rate::get), stage.reason.as_deref().unwrap_or("ok"));
+            format!("{} {rate}/s {:.1} s: {reason}\n", stage.name, stage.window_seconds)
         });
         let Report { last_stable_rate, safe_capacity, limit_range, invalid_reasons, .. } = &self.report;
         let lines: String = lines.collect();
@@ -119,19 +119,19 @@ impl Simulation {
         let mut report = Report { profile: Profile::Discover, sizing: true, rules, ..Report::default() };
         let (mut search, mut baseline) = (Search::new(settings), None);
         loop {
-            assert!(report.phases.len() < 300, "{}", Run { report, seconds: self.now }.story());
+            assert!(report.stages.len() < 300, "{}", Run { report, seconds: self.now }.story());
             match search.next_step() {
-                Step::Run(stage) => {
+                SearchStep::Run(stage) => {
                     let judged = self.run(&stage, &report.rules, baseline.as_ref());
                     Baseline::learn(&mut baseline, &judged);
                     search.record(&judged, Duration::from_secs_f64(self.now));
-                    report.phases.push(judged.phase);
+                    report.stages.push(judged.record);
                 }
-                Step::Restart => {
+                SearchStep::Restart => {
                     self.server = Server::new(self.server.target.clone(), self.random.u64(..));
                     search.restarted(Duration::from_secs_f64(self.now));
                 }
-                Step::Done(finding) => {
+                SearchStep::Done(finding) => {
                     conclude(&mut report, &finding, Ending::Finished);
                     return report;
                 }

@@ -8,7 +8,7 @@ use std::{
 
 use loadline_core::{
     clock::ROUND_TRIPS,
-    judge::Part,
+    judge::GeneratorPart,
     merge::Merger,
     schedule::Shard,
     stage::StageSequencer,
@@ -55,7 +55,8 @@ impl Fleet {
         let longest = spec.stages.longest() * spec.scenario.workloads().count() as u32;
         let (launchers, job) = placement.place(&spec.observing.target_pods(), longest).await?;
         let ((sender, heard), epoch) = (mpsc::unbounded_channel(), Instant::now());
-        let parts = launchers.iter().map(|it| Part { name: it.name.clone(), ..Part::default() }).collect();
+        let parts =
+            launchers.iter().map(|it| GeneratorPart { name: it.name.clone(), ..GeneratorPart::default() }).collect();
         let members = launchers.into_iter().enumerate().map(|(index, launcher)| Member {
             node: launcher.node.clone(),
             link: Some(Link::open(launcher, index, epoch, sender.clone())),

@@ -13,7 +13,7 @@ use crate::{
     Driver, Runnable, SetupError,
     fleet::Fleet,
     generators::{Generators, Local},
-    observer_setup::{self, Found, Targets},
+    observer_setup::{self, StartedObservers, Targets},
     runnable,
 };
 
@@ -47,7 +47,7 @@ impl Run {
         };
         let servers = context.servers(1).into_iter().flat_map(|(_, servers)| servers);
         let targets = Targets { origins, started: servers.filter_map(|server| server.pid).collect() };
-        let Found { mut observers, notes: unobserved, machines } =
+        let StartedObservers { mut observers, notes: unobserved, machines } =
             observer_setup::start(&spec, stack.as_ref(), &targets).await?;
         if let Stages::Search(settings) = &mut spec.stages.stages {
             settings.observer_period = observers.slowest_period();

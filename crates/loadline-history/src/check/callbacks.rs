@@ -5,7 +5,7 @@ use std::time::Duration;
 use loadline_core::units::show_duration;
 
 use super::Checker;
-use crate::{Callback, Code, Delivery, Guarantee, Reply, Signature};
+use crate::{Callback, Code, Delivery, Guarantee, ReceiverReply, Signature};
 
 /// A sender's hang-up and its next request travel apart, so the receiver can notice them in either order.
 const HANG_UP_LAG: Duration = Duration::from_millis(100);
@@ -54,7 +54,7 @@ impl Checker<'_> {
             };
             let (repeat_excuse, overlap_excuse) = (accepted.and_then(excuse), longest.and_then(excuse));
             if let Some(open) = longest {
-                let lag = if open.reply == Reply::HungUp { HANG_UP_LAG } else { Duration::ZERO };
+                let lag = if open.reply == ReceiverReply::HungUp { HANG_UP_LAG } else { Duration::ZERO };
                 if arrived + lag < end(open) || open.request == callback.request {
                     let age = show_duration(arrived.since(open.arrived_at));
                     let evidence = format!("callback {number} arrived while one had been open for {age}");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use loadline_core::units::show_duration;
 
 use super::Checker;
-use crate::{Code, Delivery, Guarantee, Next, Outcome, Reply, State};
+use crate::{Code, Delivery, Guarantee, Next, ReceiverReply, State, TriggerOutcome};
 
 /// Beyond the promised jitter. The receiver sees an attempt end a little after the sender does,
 const EARLY_SLACK: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ impl Checker<'_> {
         self.database(delivery);
         let owed_retry = self.retries(delivery);
         if let Some((first, patience)) = callbacks.first().zip(case.patience)
-            && delivery.outcome() == Outcome::Accepted
+            && delivery.outcome() == TriggerOutcome::Accepted
             && first.arrived_at > delivery.owed_from() + patience
         {
             let [waited, patience] = [first.arrived_at.since(delivery.owed_from()), patience].map(show_duration);
@@ -100,7 +100,7 @@ impl Checker<'_> {
             let evidence = format!("attempt {} failed, and no retry followed in {}", callbacks.len(), waited());
             self.breach(Code::RetryCount, evidence);
         }
-        accepted || callbacks.last().map_or(state.is_some(), |last| last.reply != Reply::Open)
+        accepted || callbacks.last().map_or(state.is_some(), |last| last.reply != ReceiverReply::Open)
     }
 
     /// Holds the attempts up to the first success to the policy. Returns the longest wait for a retry still owed.

@@ -1,4 +1,4 @@
-//! Holds the roll calls to there being one leader.
+//! Holds the polls to there being one leader.
 
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ const HANDOVER: Duration = Duration::from_secs(1);
 impl Checker<'_> {
     pub(super) fn leadership(&mut self) {
         let history = self.history;
-        for rolls in history.rolls.chunk_by(|a, b| a.case == b.case) {
-            for spell in rolls.chunk_by(|a, b| (&a.leaders, a.silent.is_empty()) == (&b.leaders, b.silent.is_empty())) {
+        for polls in history.polls.chunk_by(|a, b| a.case == b.case) {
+            for spell in polls.chunk_by(|a, b| (&a.leaders, a.silent.is_empty()) == (&b.leaders, b.silent.is_empty())) {
                 let (first, last) = (&spell[0], &spell[spell.len() - 1]);
                 let lasted = show_duration(last.at.since(first.at));
                 match first.leaders.as_deref() {
@@ -28,8 +28,8 @@ impl Checker<'_> {
                     _ => {}
                 }
             }
-            let execution = Execution { case: rolls[0].case, ..Execution::default() };
-            self.file(Delivery { execution: &execution, case: &history.cases[rolls[0].case as usize], callbacks: &[] });
+            let execution = Execution { case: polls[0].case, ..Execution::default() };
+            self.file(Delivery { execution: &execution, case: &history.cases[polls[0].case as usize], callbacks: &[] });
         }
     }
 

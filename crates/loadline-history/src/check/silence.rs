@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{History, Index, Outcome, Promises};
+use crate::{History, Index, Promises, TriggerOutcome};
 
 #[derive(Default)]
 pub(super) struct Silence {
@@ -23,7 +23,9 @@ impl Silence {
         let (mut silence, long) = (Self::default(), promises.timeout / 2);
         let mut suspects = BTreeMap::new();
         // Which trigger with a lost reply a callback answers is a guess, so its wait says nothing.
-        for (position, delivery) in index.deliveries().enumerate().filter(|(_, it)| it.outcome() == Outcome::Accepted) {
+        for (position, delivery) in
+            index.deliveries().enumerate().filter(|(_, it)| it.outcome() == TriggerOutcome::Accepted)
+        {
             if let Some(first) = delivery.callbacks.first() {
                 let (owed, arrived) = (delivery.owed_from(), first.arrived_at);
                 let waited = arrived.since(owed);

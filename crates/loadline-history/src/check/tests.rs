@@ -11,8 +11,8 @@ use loadline_core::{
 use super::judge;
 use crate::{Code::*, *};
 
-const OK: Reply = Reply::Answered(204);
-const BUSY: Reply = Reply::Answered(503);
+const OK: ReceiverReply = ReceiverReply::Answered(204);
+const BUSY: ReceiverReply = ReceiverReply::Answered(503);
 
 fn at(millis: u64) -> Moment {
     Moment::default() + Duration::from_millis(millis)
@@ -41,17 +41,17 @@ struct Story(History);
 fn story() -> Story {
     let case = Case { script: vec![Scripted::ACCEPT], ended_at: Some(at(27_000)), ..Case::default() };
     Story(History { cases: vec![case], watched_until: at(30_000), ..History::default() })
-        .trigger(Some("a"), Outcome::Accepted)
+        .trigger(Some("a"), TriggerOutcome::Accepted)
 }
 
 impl Story {
-    fn trigger(mut self, id: Option<&str>, outcome: Outcome) -> Self {
+    fn trigger(mut self, id: Option<&str>, outcome: TriggerOutcome) -> Self {
         let trigger = Trigger { started_at: at(0), ended_at: at(10), outcome, status_code: None, error: None };
         self.0.executions.push(Execution { id: id.map(Id::from), trigger: Some(trigger), ..Execution::default() });
         self
     }
 
-    fn callback(mut self, id: &str, arrived: u64, ended: u64, reply: Reply) -> Self {
+    fn callback(mut self, id: &str, arrived: u64, ended: u64, reply: ReceiverReply) -> Self {
         let request = self.0.callbacks.len() as u32;
         self.0.callbacks.push(Callback {
             execution_id: id.into(),
@@ -69,7 +69,7 @@ impl Story {
         self
     }
 
-    fn attempt(self, arrived: u64, reply: Reply) -> Self {
+    fn attempt(self, arrived: u64, reply: ReceiverReply) -> Self {
         self.callback("a", arrived, arrived + 1, reply)
     }
 
@@ -127,10 +127,10 @@ impl Story {
 fn sound_deliveries_raise_nothing() {
     story().attempt(20, OK).status(State::Delivered, 30).raises(&[]);
     story().attempt(5, OK).raises(&[]);
-    story().attempt(20, BUSY).attempt(2030, Reply::Dropped).attempt(6040, OK).raises(&[]);
+    story().attempt(20, BUSY).attempt(2030, ReceiverReply::Dropped).attempt(6040, OK).raises(&[]);
     story().attempt(20, BUSY).attempt(2030, BUSY).attempt(6040, BUSY).status(State::Failed, 6100).raises(&[]);
-    story().attempt(20, Reply::Answered(400)).status(State::Failed, 30).raises(&[]);
-    story().callback("a", 20, 5020, Reply::HungUp).attempt(7010, OK).raises(&[]);
+    story().attempt(20, ReceiverReply::Answered(400)).status(State::Failed, 30).raises(&[]);
+    story().callback("a", 20, 5020, ReceiverReply::HungUp).attempt(7010, OK).raises(&[]);
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn an_unreadable_request_hides_only_what_it_can_have_held() {
         let judgement = story.judged();
         (judgement.findings.len(), judgement.summaries[0].counts.undecided)
     };
-    let three = || story().trigger(Some("b"), Outcome::Accepted).trigger(Some("c"), Outcome::Accepted);
+    let three = || story().trigger(Some("b"), TriggerOutcome::Accepted).trigger(Some("c"), TriggerOutcome::Accepted);
     assert_eq!(unreadable(story(), 20, false), (0, 1));
     assert_eq!(unreadable(three(), 20, false), (2, 1));
     assert_eq!(unreadable(three(), 20, true), (0, 3));
@@ -169,7 +169,7 @@ fn an_unreadable_request_hides_only_what_it_can_have_held() {
 
 #[test]
 fn a_draining_backlog_is_not_a_loss() {
-    let behind = |arrived| story().trigger(Some("b"), Outcome::Accepted).callback("b", arrived, arrived, OK);
+    let behind = |arrived| story().trigger(Some("b"), TriggerOutcome::Accepted).callback("b", arrived, arrived, OK);
     behind(29_000).stays_undecided();
     behind(15_000).raises(&[Lost]);
     let in_another_case = |history: &mut History| {
@@ -181,14 +181,14 @@ fn a_draining_backlog_is_not_a_loss() {
 
 #[test]
 fn a_trigger_that_is_given_an_earlier_id_is_lost() {
-    story().attempt(20, OK).trigger(Some("a"), Outcome::Accepted).raises(&[Lost]);
+    story().attempt(20, OK).trigger(Some("a"), TriggerOutcome::Accepted).raises(&[Lost]);
 }
 
 #[test]
 fn a_sender_that_hangs_up_owes_a_retry_unless_it_promises_at_most_once() {
     let codes = |guarantee| {
         let promises = Promises { guarantee, retry: None, ..promises() };
-        let findings = judge(&story().attempt(20, Reply::HungUp).0, &promises).findings;
+        let findings = judge(&story().attempt(20, ReceiverReply::HungUp).0, &promises).findings;
         findings.iter().map(|finding| finding.code).collect::<Vec<_>>()
     };
     assert_eq!((codes(Guarantee::AtLeastOnce), codes(Guarantee::AtMostOnce)), (vec![RetryCount], vec![]));
@@ -200,7 +200,7 @@ fn a_fault_excuses_only_a_loss_that_it_could_have_caused() {
     let severity = |story: Story| judge(&story.0, &promises).findings[0].severity;
     assert_eq!(severity(story().fault(500, 600, true)), Severity::Warning);
     assert_eq!(severity(story().fault(3000, 3100, true)), Severity::Critical);
-    let behind = story().trigger(Some("b"), Outcome::Accepted).callback("b", 2500, 2501, OK);
+    let behind = story().trigger(Some("b"), TriggerOutcome::Accepted).callback("b", 2500, 2501, OK);
     assert_eq!(severity(behind.fault(3000, 3100, true)), Severity::Warning);
 }
 
@@ -233,29 +233,32 @@ fn attempts_on_a_closed_port_are_counted_in_the_database() {
 #[test]
 fn only_an_accepted_trigger_is_owed() {
     let other = |id, outcome| story().attempt(20, OK).trigger(id, outcome);
-    other(None, Outcome::Refused).raises(&[]);
-    other(None, Outcome::Unknown).raises(&[]);
-    other(None, Outcome::Unknown).callback("b", 30, 31, OK).raises(&[]);
-    other(None, Outcome::Unknown).callback("b", 30, 31, OK).callback("c", 40, 41, OK).raises(&[UnknownExecution]);
-    other(None, Outcome::Unknown).callback("b", 30, 31, OK).callback("b", 40, 41, OK).raises(&[Duplicate]);
-    other(Some("b"), Outcome::Refused).callback("b", 30, 31, OK).raises(&[UnknownExecution]);
+    other(None, TriggerOutcome::Refused).raises(&[]);
+    other(None, TriggerOutcome::Unknown).raises(&[]);
+    other(None, TriggerOutcome::Unknown).callback("b", 30, 31, OK).raises(&[]);
+    other(None, TriggerOutcome::Unknown)
+        .callback("b", 30, 31, OK)
+        .callback("c", 40, 41, OK)
+        .raises(&[UnknownExecution]);
+    other(None, TriggerOutcome::Unknown).callback("b", 30, 31, OK).callback("b", 40, 41, OK).raises(&[Duplicate]);
+    other(Some("b"), TriggerOutcome::Refused).callback("b", 30, 31, OK).raises(&[UnknownExecution]);
 }
 
 #[test]
 fn a_trigger_that_a_callback_settles_is_held_to_the_same_promises() {
-    let settled = || story().with(|history| history.executions.clear()).trigger(None, Outcome::Unknown);
+    let settled = || story().with(|history| history.executions.clear()).trigger(None, TriggerOutcome::Unknown);
     settled().attempt(20, OK).status(State::Delivered, 30).raises(&[]);
     settled().attempt(20, OK).status(State::Pending, 29_000).raises(&[Stuck]);
     settled().attempt(20, OK).status(State::Failed, 30).raises(&[StatusContradiction]);
     settled().attempt(20, BUSY).raises(&[RetryCount]);
     // Its wait is a guess, so it cannot show that a backlog is draining.
-    story().trigger(None, Outcome::Unknown).callback("b", 29_000, 29_001, OK).raises(&[Lost]);
+    story().trigger(None, TriggerOutcome::Unknown).callback("b", 29_000, 29_001, OK).raises(&[Lost]);
 }
 
 #[test]
 fn a_callback_settles_a_trigger_of_any_case_that_shares_its_url() {
     let in_second_case = |inbox| {
-        story().attempt(20, OK).trigger(None, Outcome::Unknown).callback("b", 30, 31, OK).with(|history| {
+        story().attempt(20, OK).trigger(None, TriggerOutcome::Unknown).callback("b", 30, 31, OK).with(|history| {
             history.cases.push(Case { inbox, ..history.cases[0].clone() });
             history.executions[1].case = 1;
         })
@@ -314,14 +317,14 @@ fn each_callback_is_held_to_its_signature_ids_and_payload() {
     let retried = || story().attempt(20, BUSY).attempt(2030, OK);
     retried().last(|it| it.digest = 2).raises(&[PayloadChange]);
     retried().last(|it| it.attempt_id = Some("0".into())).raises(&[RepeatedAttemptId]);
-    let batch = story().attempt(20, OK).trigger(Some("b"), Outcome::Accepted).callback("b", 20, 21, OK);
+    let batch = story().attempt(20, OK).trigger(Some("b"), TriggerOutcome::Accepted).callback("b", 20, 21, OK);
     batch.last(|it| (it.request, it.attempt_id) = (0, Some("0".into()))).raises(&[]);
 }
 
 #[test]
 fn the_status_must_agree_with_the_receiver_and_the_database() {
     story().attempt(20, OK).status(State::Failed, 30).raises(&[StatusContradiction]);
-    story().attempt(20, Reply::Answered(400)).status(State::Delivered, 30).raises(&[StatusContradiction]);
+    story().attempt(20, ReceiverReply::Answered(400)).status(State::Delivered, 30).raises(&[StatusContradiction]);
     let stored = |read| {
         let stored = Stored { read_at: at(read), status: Some("Pending".into()), ..Stored::default() };
         let story = story().attempt(20, OK).status(State::Delivered, 30);
@@ -334,8 +337,8 @@ fn the_status_must_agree_with_the_receiver_and_the_database() {
 #[test]
 fn retries_follow_the_policy() {
     story().attempt(20, BUSY).raises(&[RetryCount]);
-    story().attempt(20, Reply::Answered(429)).status(State::Failed, 30).raises(&[RetryCount]);
-    story().attempt(20, Reply::Answered(400)).attempt(2030, OK).raises(&[RetryCount]);
+    story().attempt(20, ReceiverReply::Answered(429)).status(State::Failed, 30).raises(&[RetryCount]);
+    story().attempt(20, ReceiverReply::Answered(400)).attempt(2030, OK).raises(&[RetryCount]);
     story().attempt(20, BUSY).attempt(2030, BUSY).attempt(6040, BUSY).attempt(9000, BUSY).raises(&[RetryCount]);
     story().attempt(20, BUSY).attempt(500, OK).raises(&[RetryTiming]);
     story().attempt(20, BUSY).attempt(4000, OK).raises(&[RetryTiming]);
@@ -392,7 +395,7 @@ fn formulas_give_the_stated_differences_and_leave_out_warm_ups() {
     };
     let attempts = vec![attempt("0", 18, 23), attempt("1", 2028, 2035)];
     let story = story().attempt(20, BUSY).attempt(2030, OK).status(State::Delivered, 2100);
-    let story = story.trigger(Some("b"), Outcome::Accepted).callback("b", 900, 901, OK).with(|history| {
+    let story = story.trigger(Some("b"), TriggerOutcome::Accepted).callback("b", 900, 901, OK).with(|history| {
         history.executions[0].times.created_at = Some(at(4));
         history.executions[0].stored = Some(Stored { claimed_at: Some(at(15)), attempts, ..Stored::default() }.into());
         history.executions[1].warmup = true;
@@ -419,7 +422,7 @@ fn formulas_give_the_stated_differences_and_leave_out_warm_ups() {
 
 #[test]
 fn a_redelivery_after_a_fault_has_a_wait_but_no_backoff_error() {
-    let story = story().attempt(20, Reply::HungUp).attempt(9000, OK).fault(15, 100, true);
+    let story = story().attempt(20, ReceiverReply::HungUp).attempt(9000, OK).fault(15, 100, true);
     let timings = story.judged().summaries.remove(0).timings;
     assert!(timings.contains_key(&Measure::RetryBackoffActual) && !timings.contains_key(&Measure::RetryBackoffError));
 }
@@ -430,7 +433,7 @@ fn a_hundred_thousand_clean_executions_raise_nothing() {
     let mut story = story().attempt(20, OK);
     for number in 1..100_000 {
         let (id, arrived) = (format!("execution-{number}"), random.u64(1..4000));
-        story = story.trigger(Some(&id), Outcome::Accepted);
+        story = story.trigger(Some(&id), TriggerOutcome::Accepted);
         story = match number % 10 {
             0 => story.callback(&id, arrived, arrived + 1, BUSY).callback(&id, arrived + 2005, arrived + 2006, OK),
             _ => story.callback(&id, arrived, arrived + random.u64(..50), OK),
@@ -441,13 +444,13 @@ fn a_hundred_thousand_clean_executions_raise_nothing() {
     assert_eq!((judgement.findings.len(), judgement.summaries[0].counts.delivered), (0, 100_000));
 }
 
-/// A roll call every 200 ms. Each spell gives the time at which it ends, and its leaders.
+/// A poll every 200 ms. Each spell gives the time at which it ends, and its leaders.
 fn led_by(spells: &[(u64, &[&str])]) -> Story {
-    let roll = |millis| {
+    let poll = |millis| {
         let leaders = spells.iter().find(|(until, _)| millis < *until)?.1.iter().map(|name| (*name).to_owned());
         Some(LeaderPoll { case: 0, at: at(millis), leaders: Some(leaders.collect()), silent: Vec::new() })
     };
-    story().with(|history| history.rolls = (0..).step_by(200).map_while(roll).collect())
+    story().with(|history| history.polls = (0..).step_by(200).map_while(poll).collect())
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! All that is known of one execution, in order of time.
 
-use crate::{Delivery, Happening, History, Outcome, Reply, State};
+use crate::{Delivery, Happening, History, ReceiverReply, State, TriggerOutcome};
 
 /// A sender that repeats itself without end would otherwise fill the report.
 const MOST_CALLBACKS: usize = 12;
@@ -12,9 +12,9 @@ pub(super) fn of(Delivery { execution, callbacks, case }: Delivery, history: &Hi
         (Some(trigger), _) => {
             add(trigger.started_at, "trigger sent".to_owned());
             let outcome = match trigger.outcome {
-                Outcome::Accepted => "trigger accepted",
-                Outcome::Refused => "trigger refused",
-                Outcome::Unknown => "trigger's outcome unknown",
+                TriggerOutcome::Accepted => "trigger accepted",
+                TriggerOutcome::Refused => "trigger refused",
+                TriggerOutcome::Unknown => "trigger's outcome unknown",
             };
             add(trigger.ended_at, trigger.error.as_ref().map_or(outcome.into(), |error| format!("{outcome}: {error}")));
         }
@@ -25,10 +25,10 @@ pub(super) fn of(Delivery { execution, callbacks, case }: Delivery, history: &Hi
         let attempt = callback.attempt_id.as_ref().map(|id| format!(", attempt id {id}")).unwrap_or_default();
         add(callback.arrived_at, format!("callback {number} arrived{attempt}"));
         let reply = match callback.reply {
-            Reply::Open => continue,
-            Reply::Answered(status) => format!("answered with {status}"),
-            Reply::Dropped => "dropped by the receiver".to_owned(),
-            Reply::HungUp => "abandoned by the sender".to_owned(),
+            ReceiverReply::Open => continue,
+            ReceiverReply::Answered(status) => format!("answered with {status}"),
+            ReceiverReply::Dropped => "dropped by the receiver".to_owned(),
+            ReceiverReply::HungUp => "abandoned by the sender".to_owned(),
         };
         add(callback.ended_at.unwrap_or(callback.arrived_at), format!("callback {number} {reply}"));
     }

@@ -10,7 +10,7 @@ use loadline_config::template::Values;
 use loadline_core::schedule::Shard;
 use loadline_net::{Failure, Network, Trace};
 
-use super::{Executor, Recorder, Run};
+use super::{Executor, OperationRun, Recorder};
 use crate::{Context, Mix, Operation, Workload};
 
 /// Must be used inside a [`loadline_net::local_runtime`].
@@ -34,7 +34,7 @@ impl Caller {
 
     pub async fn call(&self, operation: &Operation, values: Values) -> Called {
         let mut steps = Vec::new();
-        let run = Run::new(operation, values, Recorder::Probe(&mut steps), Instant::now());
+        let run = OperationRun::new(operation, values, Recorder::Probe(&mut steps), Instant::now());
         let result = self.0.flow(Instant::now(), &Trace::default(), run).await.result;
         let reply = steps.last_mut().and_then(|step| step.exchanges.pop()).map(|last| (last.status, last.body));
         Called { result, reply, captures: steps.into_iter().flat_map(|step| step.captures).collect() }

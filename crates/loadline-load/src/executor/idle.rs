@@ -6,7 +6,7 @@ use loadline_core::failure;
 use loadline_net::{Failure, Trace};
 use tokio_util::sync::CancellationToken;
 
-use super::{Executor, Run};
+use super::{Executor, OperationRun};
 use crate::{Step, protocol::Held};
 
 /// A stage of idle sessions.
@@ -18,7 +18,7 @@ pub struct Holding {
 }
 
 impl Executor {
-    pub fn is_held(&self, step: &Step, run: &Run<'_>) -> bool {
+    pub fn is_held(&self, step: &Step, run: &OperationRun<'_>) -> bool {
         self.workload.idle && run.operation.steps.last().is_some_and(|last| std::ptr::eq(last, step))
     }
 

@@ -6,13 +6,13 @@ use loadline_core::{
 };
 use loadline_net::{ReplyNote, Response, Trace};
 
-use super::{Executor, Recorder, Run};
+use super::{Executor, OperationRun, Recorder};
 use crate::{Operation, Step};
 
 const NOT_MODIFIED: u16 = 304;
 
 /// By the index of the operation, and then of the step.
-pub(super) struct Expected(Vec<Vec<Option<Usual>>>);
+pub(super) struct ExpectedReplies(Vec<Vec<Option<Usual>>>);
 
 impl Executor {
     pub fn expect(&self, usual: &UsualReplies) {
@@ -21,12 +21,13 @@ impl Executor {
                 |step: &Step| Subject::new(&operation.name, (operation.steps.len() > 1).then_some(&step.name));
             operation.steps.iter().map(|step| usual.get(&subject(step)).cloned()).collect()
         };
-        self.expected.replace(Some(Expected(self.workload.operations.iter().map(of_steps).collect())));
+        self.expected.replace(Some(ExpectedReplies(self.workload.operations.iter().map(of_steps).collect())));
     }
 
     /// A check of the body replaces this, and a cache's 304 is meant to be quick and empty.
-    pub fn compare_reply(&self, response: &Response, step: &Step, trace: &Trace, run: &Run<'_>) {
-        let (Some(Expected(expected)), Recorder::Stats(_, operation)) = (&*self.expected.borrow(), &run.recorder)
+    pub fn compare_reply(&self, response: &Response, step: &Step, trace: &Trace, run: &OperationRun<'_>) {
+        let (Some(ExpectedReplies(expected)), Recorder::Stats(_, operation)) =
+            (&*self.expected.borrow(), &run.recorder)
         else {
             return;
         };

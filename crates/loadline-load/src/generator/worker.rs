@@ -34,7 +34,7 @@ use crate::{
 /// A hiccup leaves hundreds of connections behind. Those that lie unused for this long are closed.
 const LONGEST_UNUSED: Duration = Duration::from_secs(15);
 
-pub enum Command {
+pub enum WorkerCommand {
     Begin(StageOrder),
     Leave(Leaving),
     Expect(Arc<UsualReplies>),
@@ -100,7 +100,11 @@ struct Job {
 }
 
 impl Worker {
-    pub fn run(self, mut commands: mpsc::UnboundedReceiver<Command>, ready: oneshot::Sender<Result<(), StartError>>) {
+    pub fn run(
+        self,
+        mut commands: mpsc::UnboundedReceiver<WorkerCommand>,
+        ready: oneshot::Sender<Result<(), StartError>>,
+    ) {
         let started = local_runtime().and_then(|runtime| Ok((runtime.block_on(async { Pacer::new() })?, runtime)));
         let (pacer, runtime) = match started {
             Ok(started) => started,
@@ -132,13 +136,13 @@ impl Worker {
             let mut connections_before = 0;
             while let Some(command) = commands.recv().await {
                 match command {
-                    Command::Begin(order) => {
+                    WorkerCommand::Begin(order) => {
                         connections_before = shared.executor.client.idle_connections();
                         self.stage(&shared, order, &mut commands).await;
                     }
-                    Command::Shed => shared.executor.client.shed(connections_before.max(1)),
-                    Command::Expect(usual) => shared.executor.expect(&usual),
-                    Command::Leave(_) | Command::Abandon => {}
+                    WorkerCommand::Shed => shared.executor.client.shed(connections_before.max(1)),
+                    WorkerCommand::Expect(usual) => shared.executor.expect(&usual),
+                    WorkerCommand::Leave(_) | WorkerCommand::Abandon => {}
                 }
             }
             shared.executor.protocols.close().await;
@@ -147,7 +151,12 @@ impl Worker {
         runtime.shutdown_background();
     }
 
-    async fn stage(&self, shared: &Rc<Shared>, order: StageOrder, commands: &mut mpsc::UnboundedReceiver<Command>) {
+    async fn stage(
+        &self,
+        shared: &Rc<Shared>,
+        order: StageOrder,
+        commands: &mut mpsc::UnboundedReceiver<WorkerCommand>,
+    ) {
         shared.until.set(order.start + order.command.duration);
         shared.executor.cap.begin_stage(order.command.cap, order.shard);
         let mut offering = match order.command.load {
@@ -196,12 +205,12 @@ impl Worker {
                     shared.until.set(Instant::now());
                     stop_offering.abort();
                     match command {
-                        Some(Command::Leave(Leaving::Drain)) => continue,
-                        Some(Command::Leave(Leaving::Withdraw)) => {
+                        Some(WorkerCommand::Leave(Leaving::Drain)) => continue,
+                        Some(WorkerCommand::Leave(Leaving::Withdraw)) => {
                             shared.executor.cap.withdraw();
                             continue;
                         }
-                        Some(Command::Leave(Leaving::Overlap)) => {}
+                        Some(WorkerCommand::Leave(Leaving::Overlap)) => {}
                         _ => shared.stats.borrow_mut().write_off(),
                     }
                     true

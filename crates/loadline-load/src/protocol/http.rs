@@ -19,7 +19,7 @@ use loadline_net::{
 use super::{FromSpec, Protocol};
 use crate::{
     Step,
-    executor::{Exchange, Executor, Run},
+    executor::{Exchange, Executor, OperationRun},
 };
 
 impl FromSpec for RequestTemplate {
@@ -40,7 +40,13 @@ impl Protocol for RequestTemplate {
         Some(self)
     }
 
-    async fn run(&self, executor: &Executor, step: &Step, trace: &Trace, run: &mut Run<'_>) -> Result<(), Failure> {
+    async fn run(
+        &self,
+        executor: &Executor,
+        step: &Step,
+        trace: &Trace,
+        run: &mut OperationRun<'_>,
+    ) -> Result<(), Failure> {
         let (response, body) = exchange(self, Body::Read, executor, step, trace, run).await?;
         executor.compare_reply(&response, step, trace, run);
         Ok(step.examine(Reply { headers: &checked_headers(&response, step), body: &body }, &mut run.values)?)
@@ -62,7 +68,7 @@ pub(super) async fn exchange(
     executor: &Executor,
     step: &Step,
     trace: &Trace,
-    run: &mut Run<'_>,
+    run: &mut OperationRun<'_>,
 ) -> Result<(Response, Bytes), Failure> {
     let mut request = render(template, run.bearer.take(), &mut run.values)?;
     for _ in 0..=MOST_REDIRECTS {

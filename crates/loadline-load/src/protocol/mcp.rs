@@ -20,8 +20,8 @@ use loadline_core::failure_classes;
 pub use self::{
     call::{McpCall, Method},
     dialect::{Revision, Sessions, Transport},
-    message::{Incoming, Verdict},
-    server::{Command, Endpoint, McpServer},
+    message::{Incoming, ReplyKind},
+    server::{Endpoint, McpServer, ServerCommand},
 };
 
 failure_classes! {

@@ -16,14 +16,14 @@ use loadline_net::{Failure, Trace};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::parser::{Event, Parser};
+pub use self::parser::{Parser, SseEvent};
 use super::{
     FromSpec, Protocol,
     http::{self, Body},
 };
 use crate::{
     Step,
-    executor::{Executor, Run},
+    executor::{Executor, OperationRun},
 };
 
 pub(super) use self::events::{Events, MEDIA_TYPE, broken, is_event_stream};
@@ -40,12 +40,12 @@ failure_classes! {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SseStream {
     pub request: RequestTemplate,
-    pub until: Until,
+    pub until: StreamEnd,
 }
 
 /// The first of these to be met ends the stream. With none, the server ends it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Until {
+pub struct StreamEnd {
     pub events: Option<NonZero<u64>>,
     /// Counted from the first event.
     pub duration: Option<Duration>,
@@ -66,8 +66,8 @@ pub struct UntilSpec {
 }
 
 impl UntilSpec {
-    pub fn compile(&self, scope: &Scope) -> Result<Until, YamlError> {
-        Ok(Until {
+    pub fn compile(&self, scope: &Scope) -> Result<StreamEnd, YamlError> {
+        Ok(StreamEnd {
             events: scope.setting(&self.events, parse_count)?,
             duration: scope.setting(&self.duration, parse_positive_duration)?,
             marker: scope.setting(&self.marker, parse_marker)?,
@@ -84,7 +84,7 @@ pub fn parse_marker(text: &str) -> Result<String, &'static str> {
 }
 
 impl SseStream {
-    pub fn new(request: RequestTemplate, until: Until) -> Self {
+    pub fn new(request: RequestTemplate, until: StreamEnd) -> Self {
         Self { request: request.accepting(MEDIA_TYPE), until }
     }
 }
@@ -93,7 +93,7 @@ impl FromSpec for SseStream {
     type Spec = Short<HttpSpec>;
 
     fn from_spec(spec: &At<Self::Spec>, scope: &Scope) -> Result<Self, YamlError> {
-        Ok(Self::new(RequestTemplate::compile(spec, scope)?, Until::default()))
+        Ok(Self::new(RequestTemplate::compile(spec, scope)?, StreamEnd::default()))
     }
 }
 
@@ -109,7 +109,13 @@ impl Protocol for SseStream {
         Some(&self.request)
     }
 
-    async fn run(&self, executor: &Executor, step: &Step, trace: &Trace, run: &mut Run<'_>) -> Result<(), Failure> {
+    async fn run(
+        &self,
+        executor: &Executor,
+        step: &Step,
+        trace: &Trace,
+        run: &mut OperationRun<'_>,
+    ) -> Result<(), Failure> {
         let (response, _) = http::exchange(&self.request, Body::LeftUnread, executor, step, trace, run).await?;
         // Boxed, so that a plain request does not carry a stream's state.
         Box::pin(reading::read(response, &self.until, executor, step, trace, run)).await
@@ -120,7 +126,7 @@ impl Protocol for SseStream {
     }
 
     fn check_can_idle(&self) -> Result<(), &'static str> {
-        (self.until == Until::default())
+        (self.until == StreamEnd::default())
             .then_some(())
             .ok_or("an idle stream is held to the end of its stage; remove `until`")
     }

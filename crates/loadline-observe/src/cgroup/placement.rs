@@ -6,12 +6,12 @@ use procfs_core::{FromRead, ProcessCGroups, process::MountInfos};
 
 use super::Group;
 
-pub(super) struct Placement {
+pub(super) struct Membership {
     pub groups: ProcessCGroups,
     pub mounts: MountInfos,
 }
 
-impl Placement {
+impl Membership {
     pub fn of(pid: u32) -> Option<Self> {
         let groups = ProcessCGroups::from_file(format!("/proc/{pid}/cgroup")).ok()?;
         Some(Self { groups, mounts: MountInfos::from_file("/proc/self/mountinfo").ok()? })

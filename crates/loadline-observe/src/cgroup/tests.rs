@@ -100,7 +100,7 @@ fn a_named_group_must_exist_and_stops_when_removed() {
 
 /// What a process on four cores reads as, given its and Loadline's /proc/PID/cgroup.
 fn confined(mounts: &str, target: &str, loadline: &str) -> Reading {
-    let placement = |groups: &str| Placement {
+    let placement = |groups: &str| Membership {
         groups: ProcessCGroups::from_read(groups.as_bytes()).unwrap(),
         mounts: MountInfos::from_read(mounts.as_bytes()).unwrap(),
     };

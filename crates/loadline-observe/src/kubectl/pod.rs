@@ -9,7 +9,7 @@ use serde::Deserialize;
 pub struct Pod {
     pub metadata: Metadata,
     pub spec: Spec,
-    pub status: Status,
+    pub status: PodStatus,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -36,7 +36,7 @@ pub struct Named {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct PodStatus {
     pub phase: String,
     #[serde(flatten)]
     pub why: Why,
@@ -55,14 +55,14 @@ pub struct Container {
     #[serde(rename = "containerID")]
     pub id: String,
     pub restart_count: u64,
-    pub state: State,
-    pub last_state: State,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
 }
 
 /// At most one is present.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct State {
+pub struct ContainerState {
     pub waiting: Option<Why>,
     pub running: Option<Why>,
     pub terminated: Option<Why>,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use loadline_config::{
     PlanError,
     template::Scope,
-    yaml::{self, At, Source, Text, YamlError, unknown},
+    yaml::{self, At, Text, YamlError, YamlFile, unknown},
 };
 use loadline_stack::{Backend, DATA_DIRECTORY, Deployment, ServicePlan, StackPlan, StackSpec};
 use schemars::JsonSchema;
@@ -144,7 +144,7 @@ fn override_services(plan: &mut StackPlan, path: &Path) -> Result<(), PlanError>
     struct ComposeFile {
         services: yaml::Map<Map<String, Value>>,
     }
-    let source = Source::read(path)?;
+    let source = YamlFile::read(path)?;
     plan.directory = source.beside(".");
     for (name, mut keys) in source.parse::<ComposeFile>()?.services.0 {
         let missing = unknown("service", &name.value, plan.services.iter().map(|service| &service.name));

@@ -9,7 +9,7 @@ use base64::{
 use http::HeaderName;
 use loadline_config::{
     template::Scope,
-    yaml::{At, Short, Source, Text, YamlError, unknown},
+    yaml::{At, Short, Text, YamlError, YamlFile, unknown},
 };
 use loadline_core::units::parse_positive_duration;
 use loadline_net::parse_header_name;
@@ -63,7 +63,7 @@ pub struct SchemeSpec {
     #[serde(default)]
     encoding: Encoding,
     #[serde(default)]
-    key: Key,
+    key: SigningKey,
     /// What is signed: text with `{body}`, and perhaps `{id}` and `{timestamp}`. By default `{body}`.
     content: Option<At<String>>,
     /// The header that holds `{id}`.
@@ -97,7 +97,7 @@ pub enum Encoding {
 /// How a secret becomes a key.
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Key {
+pub enum SigningKey {
     /// Its bytes, whole.
     #[default]
     Text,
@@ -108,7 +108,7 @@ pub enum Key {
 }
 
 #[derive(Debug, Clone)]
-pub enum Part {
+pub enum SignedPart {
     Text(String),
     Header(HeaderName),
     Timestamp,
@@ -129,10 +129,10 @@ pub struct Scheme {
     pub separator: Option<char>,
     pub algorithm: Algorithm,
     pub encoding: Encoding,
-    pub content: Vec<Part>,
+    pub content: Vec<SignedPart>,
     pub timestamp: Option<TimePlace>,
     pub tolerance: Duration,
-    key: Key,
+    key: SigningKey,
 }
 
 impl Encoding {
@@ -147,7 +147,7 @@ impl Encoding {
 impl Scheme {
     pub fn named(name: &str) -> Option<Self> {
         let (_, text) = NAMED.iter().find(|(known, _)| *known == name)?;
-        Source::new(name, *text).parse::<SchemeSpec>().ok()?.compile().ok()
+        YamlFile::new(name, *text).parse::<SchemeSpec>().ok()?.compile().ok()
     }
 
     pub(super) fn compile(spec: &At<Short<SchemeSpec>>, scope: &Scope) -> Result<Option<Self>, YamlError> {
@@ -165,11 +165,13 @@ impl Scheme {
     /// The error does not repeat the secret.
     pub fn key_of(&self, secret: &str) -> Result<Vec<u8>, &'static str> {
         let key = match self.key {
-            Key::Text => Ok(secret.into()),
-            Key::Base64 => Encoding::Base64
+            SigningKey::Text => Ok(secret.into()),
+            SigningKey::Base64 => Encoding::Base64
                 .decode(secret.strip_prefix("whsec_").unwrap_or(secret))
                 .ok_or("a webhook secret is not base64, as this scheme needs; copy it whole, with any `whsec_`"),
-            Key::Hex => Encoding::Hex.decode(secret).ok_or("a webhook secret is not hexadecimal, as `key: hex` says"),
+            SigningKey::Hex => {
+                Encoding::Hex.decode(secret).ok_or("a webhook secret is not hexadecimal, as `key: hex` says")
+            }
         }?;
         if key.is_empty() { Err("a webhook secret is empty, so anyone could sign; give the real one") } else { Ok(key) }
     }
@@ -188,19 +190,19 @@ impl SchemeSpec {
         let mut content = Vec::new();
         for (index, piece) in written.value.split(['{', '}']).enumerate() {
             content.push(match piece {
-                _ if index % 2 == 0 => Part::Text(piece.to_owned()),
-                "body" => Part::Body,
-                "id" => {
-                    Part::Header(header(&self.id_header)?.ok_or_else(|| written.error("`{id}` needs `id_header`"))?)
-                }
-                "timestamp" if timestamp.is_some() => Part::Timestamp,
+                _ if index % 2 == 0 => SignedPart::Text(piece.to_owned()),
+                "body" => SignedPart::Body,
+                "id" => SignedPart::Header(
+                    header(&self.id_header)?.ok_or_else(|| written.error("`{id}` needs `id_header`"))?,
+                ),
+                "timestamp" if timestamp.is_some() => SignedPart::Timestamp,
                 "timestamp" => {
                     return Err(written.error("`{timestamp}` needs `timestamp_header` or `timestamp_prefix`"));
                 }
                 _ => return Err(written.error("write `{body}`, `{id}` or `{timestamp}`, in single braces")),
             });
         }
-        if !content.iter().any(|part| matches!(part, Part::Body)) {
+        if !content.iter().any(|part| matches!(part, SignedPart::Body)) {
             return Err(written.error("a signature must cover `{body}`"));
         }
         let tolerance = self.tolerance.as_ref().map(|text| text.parse_with(parse_positive_duration)).transpose()?;

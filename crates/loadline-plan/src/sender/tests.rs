@@ -18,7 +18,7 @@ fn compile(file: Result<SenderFile, PlanError>, secrets: &[String], timings: &Ti
 }
 
 fn refusal(text: &str, secrets: &[String]) -> String {
-    compile(SenderFile::parse(Source::new("mine.yaml", text)), secrets, &Timings::default()).err().unwrap()
+    compile(SenderFile::parse(YamlFile::new("mine.yaml", text)), secrets, &Timings::default()).err().unwrap()
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_sender_is_known_by_what_its_operations_use() {
     };
     assert_eq!(traits(SenderFile::load("cronlite")), (true, false, 1));
     assert_eq!(traits(SenderFile::load("alertmanager")), (false, true, 0));
-    assert_eq!(traits(SenderFile::parse(Source::new("mine.yaml", SMALL))), (true, true, 0));
+    assert_eq!(traits(SenderFile::parse(YamlFile::new("mine.yaml", SMALL))), (true, true, 0));
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn the_documented_stack_of_processes_has_a_database_to_fault_and_no_stand_in() {
     let recipe = include_str!("../../../../docs/faults.md").split("```yaml").nth(1).unwrap().split("```").next();
     let operations = BUILT_IN[1].1.split("\nmanaged:").next();
     let file =
-        SenderFile::parse(Source::new("cronlite.yaml", [operations.unwrap(), recipe.unwrap()].concat())).unwrap();
+        SenderFile::parse(YamlFile::new("cronlite.yaml", [operations.unwrap(), recipe.unwrap()].concat())).unwrap();
     let inputs = Inputs {
         base_urls: &[],
         api_key: Some("key"),

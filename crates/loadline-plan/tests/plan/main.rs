@@ -8,7 +8,7 @@ mod rendering;
 mod scenarios;
 mod searchbase;
 
-use loadline_config::yaml::Source;
+use loadline_config::yaml::YamlFile;
 use loadline_load::Action;
 use loadline_net::Request;
 use loadline_plan::Plan;
@@ -18,7 +18,7 @@ fn compile(text: &str, files: &[(&str, &[u8])]) -> Result<Plan, String> {
     let directory = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, bytes)| std::fs::write(directory.path().join(name), bytes).unwrap());
     let environment = |name: &str| (name == "TOKEN").then(|| "t/\"k".to_owned());
-    Plan::from_source(&Source::new(directory.path().join("plan.yaml"), text), &environment).map_err(|e| e.to_string())
+    Plan::from_source(&YamlFile::new(directory.path().join("plan.yaml"), text), &environment).map_err(|e| e.to_string())
 }
 
 /// The first requests of the first operation.

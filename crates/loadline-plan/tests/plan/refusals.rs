@@ -1,4 +1,4 @@
-use loadline_config::yaml::Source;
+use loadline_config::yaml::YamlFile;
 use loadline_plan::Plan;
 
 use crate::compile;
@@ -6,7 +6,7 @@ use crate::compile;
 #[test]
 fn a_fault_shows_the_file_the_line_the_text_and_the_nearest_key() {
     let text = "name: é\noperations:\n  a:\n    http:\n      url: localhost\n      header: {a: b}\n";
-    let error = Plan::from_source(&Source::new("shop.yaml", text), &|_| None).unwrap_err();
+    let error = Plan::from_source(&YamlFile::new("shop.yaml", text), &|_| None).unwrap_err();
     let expected = "\
 unknown key `header`; did you mean `headers`?
  --> shop.yaml:6:7

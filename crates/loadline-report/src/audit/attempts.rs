@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use loadline_core::moment::Moment;
-use loadline_history::{Attempt, Audit, Delivery, Index, Measure, Outcome};
+use loadline_history::{Attempt, Audit, Delivery, Index, Measure, TriggerOutcome};
 
 use crate::spreadsheet::{decimal, text, whole};
 
@@ -68,7 +68,7 @@ fn facts(audit: &Audit, Delivery { execution, case, .. }: Delivery, attempt: Att
     let Attempt { callback, stored, .. } = attempt;
     let attempt_id =
         callback.and_then(|it| it.attempt_id.as_deref()).or(stored.and_then(|it| it.attempt_id.as_deref()));
-    let failed = execution.trigger.as_ref().filter(|it| it.outcome != Outcome::Accepted && attempt.number == 0);
+    let failed = execution.trigger.as_ref().filter(|it| it.outcome != TriggerOutcome::Accepted && attempt.number == 0);
     let trigger_error = failed.map(|it| format!("trigger_{}", it.error.as_deref().unwrap_or("unanswered")));
     [
         audit.run_id.clone(),

@@ -10,16 +10,16 @@ use crate::{
 };
 
 pub(super) fn stages(audit: &Audit) -> Block {
-    let rows = audit.observations.capacity.iter().flat_map(|report| &report.phases).map(|phase| {
+    let rows = audit.observations.capacity.iter().flat_map(|report| &report.stages).map(|stage| {
         // An overloaded sender delivers all in the end, so the time that it took to catch up counts.
-        let took = phase.ended_at.duration_since(phase.started_at).as_secs_f64();
-        let delivered = if phase.stable { phase.achieved_rate } else { phase.requests.succeeded as f64 / took };
+        let took = stage.ended_at.duration_since(stage.started_at).as_secs_f64();
+        let delivered = if stage.stable { stage.achieved_rate } else { stage.requests.succeeded as f64 / took };
         vec![
-            phase.name.as_str().into(),
-            phase.target_rate.map(|offered| rate(offered.get())).into(),
+            stage.name.as_str().into(),
+            stage.target_rate.map(|offered| rate(offered.get())).into(),
             rate(delivered).into(),
-            phase.latency.p95_ms.map(show_millis).into(),
-            if phase.kind.is_measured() { phase.reason.as_deref().unwrap_or("stable") } else { "not judged" }.into(),
+            stage.latency.p95_ms.map(show_millis).into(),
+            if stage.kind.is_measured() { stage.reason.as_deref().unwrap_or("stable") } else { "not judged" }.into(),
         ]
     });
     Block::Table(Table::new(&["Stage of capacity", "Offered", "Delivered", "p95", "Verdict"], &[0, 4], rows))

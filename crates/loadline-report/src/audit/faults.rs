@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use loadline_core::units::{show_count, show_duration, show_millis};
-use loadline_history::{Audit, FaultRecovery, Outcome, show_tally};
+use loadline_history::{Audit, FaultRecovery, TriggerOutcome, show_tally};
 
 use crate::{
     Answer,
@@ -55,7 +55,7 @@ pub(super) fn summarise(audit: &Audit, answer: &mut Answer) {
     }
     let mut refusals = BTreeMap::<_, u64>::new();
     let triggers = audit.history.executions.iter().filter_map(|execution| execution.trigger.as_ref());
-    for refused in triggers.clone().filter(|trigger| trigger.outcome == Outcome::Refused) {
+    for refused in triggers.clone().filter(|trigger| trigger.outcome == TriggerOutcome::Refused) {
         *refusals.entry(refused.error.as_deref().unwrap_or_default()).or_default() += 1;
     }
     if !refusals.is_empty() {

@@ -17,7 +17,8 @@ struct Document<'a, C, E> {
     duration_ms: f64,
     findings: &'a [Finding],
     faults: Vec<FaultEntry<'a>>,
-    rolls: &'a [LeaderPoll],
+    #[serde(rename = "rolls")]
+    polls: &'a [LeaderPoll],
     strays: &'a Strays,
     cases: C,
     unknown_callbacks: Vec<&'a Callback>,
@@ -108,7 +109,7 @@ pub(super) fn write(audit: &Audit, index: &Index, out: &mut impl Write) -> io::R
             .zip(&audit.judgement.recoveries)
             .map(|(fault, recovery)| FaultEntry { fault, recovery })
             .collect(),
-        rolls: &audit.history.rolls,
+        polls: &audit.history.polls,
         strays: &audit.judgement.strays,
         cases: Each(|| audit.cases().map(|(case, summary)| CaseEntry { case, summary })),
         unknown_callbacks: index.unknown().flatten().copied().collect(),
@@ -127,7 +128,8 @@ pub(crate) fn read(text: &str) -> serde_json::Result<Audit> {
     struct Rest {
         findings: Vec<Finding>,
         faults: Vec<Value>,
-        rolls: Vec<LeaderPoll>,
+        #[serde(rename = "rolls")]
+        polls: Vec<LeaderPoll>,
         strays: Strays,
         cases: Vec<Value>,
         unknown_callbacks: Vec<Callback>,
@@ -154,7 +156,7 @@ pub(crate) fn read(text: &str) -> serde_json::Result<Audit> {
         callbacks: rest.unknown_callbacks,
         strays: rest.strays.clone(),
         faults: each(&rest.faults)?,
-        rolls: rest.rolls,
+        polls: rest.polls,
         watched_until: audit.watched.map_or(audit.finished_at, |window| window.until),
         executions: Vec::new(),
     };

@@ -1,13 +1,15 @@
 //! A candidate against a baseline, worded for a pull request.
 
 use loadline_core::{
-    compare::{self, Change, Comparison, Difference, Finding, Metric, Outcome, is_same_run, is_valid},
+    compare::{
+        self, Change, ComparedMetric, Comparison, ComparisonOutcome, Difference, MetricVerdict, is_same_run, is_valid,
+    },
     record::Mode,
     units::{Ratio, show_percent},
 };
 use serde::Serialize;
 
-use super::{OWN_RATE, Run, Unlike, metric_name, shared_mode, show, unlike, why_invalid};
+use super::{ComparedRun, OWN_RATE, Unlike, metric_name, shared_mode, show, unlike, why_invalid};
 use crate::{
     answer::Answer,
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -38,11 +40,12 @@ pub struct LeftOut {
 }
 
 impl Gate {
-    pub fn of(baseline: &[Run], candidate: &[Run], tolerance: Ratio) -> Self {
+    pub fn of(baseline: &[ComparedRun], candidate: &[ComparedRun], tolerance: Ratio) -> Self {
         let [before, after] = [baseline, candidate].map(|runs| runs.iter().map(|run| run.report).collect::<Vec<_>>());
-        let (valid, invalid): (Vec<Run>, Vec<Run>) =
+        let (valid, invalid): (Vec<ComparedRun>, Vec<ComparedRun>) =
             baseline.iter().chain(candidate).partition(|run| is_valid(run.report));
-        let left_out = |run: &Run| LeftOut { file: run.file.display().to_string(), reason: why_invalid(run.report) };
+        let left_out =
+            |run: &ComparedRun| LeftOut { file: run.file.display().to_string(), reason: why_invalid(run.report) };
         Self {
             comparison: compare::compare(&before, &after, tolerance),
             unlike: unlike(&valid),
@@ -53,7 +56,7 @@ impl Gate {
         }
     }
 
-    fn name(&self, metric: Metric) -> &'static str {
+    fn name(&self, metric: ComparedMetric) -> &'static str {
         metric_name(metric, self.modes[1])
     }
 
@@ -64,23 +67,23 @@ impl Gate {
              excludes no change. Errors change in percentage points (pt).",
             show_percent(comparison.confidence)
         );
-        let is_search = comparison.differences.iter().any(|found| found.metric == Metric::SafeCapacity);
+        let is_search = comparison.differences.iter().any(|found| found.metric == ComparedMetric::SafeCapacity);
         let note = if is_search { format!("{note} {OWN_RATE}") } else { note };
         let blocks = [self.figure(), Some(self.table()), Some(Block::Note(note))];
         Document {
             title: self.title.clone(),
             context: vec!["candidate against baseline".to_owned()],
             tone: match comparison.outcome {
-                Outcome::NoRegression => Tone::Good,
-                Outcome::Regression => Tone::Bad,
-                Outcome::Inconclusive => Tone::Doubtful,
+                ComparisonOutcome::NoRegression => Tone::Good,
+                ComparisonOutcome::Regression => Tone::Bad,
+                ComparisonOutcome::Inconclusive => Tone::Doubtful,
             },
             answer: self.answer(),
             sections: Section::of("Changes", blocks.into_iter().flatten()).into_iter().collect(),
         }
     }
 
-    fn gated(&self, finding: Finding) -> impl Iterator<Item = &Difference> {
+    fn gated(&self, finding: MetricVerdict) -> impl Iterator<Item = &Difference> {
         self.comparison.differences.iter().filter(move |found| found.gated && found.finding == finding)
     }
 
@@ -97,12 +100,12 @@ impl Gate {
         } else if comparison.baseline_runs.min(comparison.candidate_runs) < 2 {
             let advice = "Give three or more runs a side to tell a change from noise.";
             ("a single run shows a difference, but no significance".to_owned(), advice)
-        } else if let Some(metric) = first(Finding::Bounded) {
+        } else if let Some(metric) = first(MetricVerdict::Bounded) {
             (format!("{metric} is only a lower bound"), "Raise --max-rate or --timeout so that it can be measured.")
-        } else if let Some(metric) = first(Finding::Noisy) {
+        } else if let Some(metric) = first(MetricVerdict::Noisy) {
             (format!("{metric} varies too much between runs"), "Add runs, lengthen them, or use a quieter machine.")
         } else {
-            let metric = first(Finding::Unmeasured).unwrap_or_default();
+            let metric = first(MetricVerdict::Unmeasured).unwrap_or_default();
             (format!("{metric} was not measured in every run"), "Read those runs' reports to see why.")
         }
     }
@@ -110,9 +113,9 @@ impl Gate {
     fn answer(&self) -> Answer {
         let comparison = &self.comparison;
         let mut answer = match comparison.outcome {
-            Outcome::NoRegression => Answer::new("No regression"),
-            Outcome::Regression => {
-                let worse = self.gated(Finding::Worse).filter_map(|found| {
+            ComparisonOutcome::NoRegression => Answer::new("No regression"),
+            ComparisonOutcome::Regression => {
+                let worse = self.gated(MetricVerdict::Worse).filter_map(|found| {
                     Some(format!(
                         "{} {}",
                         self.name(found.metric).to_lowercase(),
@@ -121,7 +124,7 @@ impl Gate {
                 });
                 Answer::new(&format!("Regression: {}", worse.collect::<Vec<_>>().join(", ")))
             }
-            Outcome::Inconclusive => {
+            ComparisonOutcome::Inconclusive => {
                 let (reason, remedy) = self.obstacle();
                 let mut answer = Answer::new(&format!("Inconclusive: {reason}"));
                 answer.advise(remedy);
@@ -174,19 +177,19 @@ impl Gate {
     fn finding(&self, found: &Difference) -> Cell {
         let (text, tone) = match found.finding {
             _ if !self.comparison.unlike_workload.is_empty() => ("not comparable", Tone::Doubtful),
-            Finding::Worse => ("worse", Tone::Bad),
-            Finding::Better => ("better", Tone::Good),
-            Finding::WithinTolerance => ("within tolerance", Tone::Good),
-            Finding::Noisy => ("too noisy to tell", Tone::Doubtful),
-            Finding::Unrepeated => ("not repeated", Tone::Doubtful),
-            Finding::Bounded => ("only a bound", Tone::Doubtful),
-            Finding::Unmeasured => ("not measured", Tone::Doubtful),
+            MetricVerdict::Worse => ("worse", Tone::Bad),
+            MetricVerdict::Better => ("better", Tone::Good),
+            MetricVerdict::WithinTolerance => ("within tolerance", Tone::Good),
+            MetricVerdict::Noisy => ("too noisy to tell", Tone::Doubtful),
+            MetricVerdict::Unrepeated => ("not repeated", Tone::Doubtful),
+            MetricVerdict::Bounded => ("only a bound", Tone::Doubtful),
+            MetricVerdict::Unmeasured => ("not measured", Tone::Doubtful),
         };
         Cell::toned(text, if found.gated { tone } else { Tone::Plain })
     }
 
     fn figure(&self) -> Option<Block> {
-        let relative = self.comparison.differences.iter().filter(|found| found.metric != Metric::ErrorRate);
+        let relative = self.comparison.differences.iter().filter(|found| found.metric != ComparedMetric::ErrorRate);
         let drawn = relative.filter_map(|found| {
             let change = found.change?;
             let (low, high) = change.interval.map_or((change.estimate, change.estimate), |at| (at.low, at.high));
@@ -199,10 +202,10 @@ impl Gate {
     }
 }
 
-fn amount(metric: Metric, change: f64) -> String {
-    if metric == Metric::ErrorRate { format!("{:+.2} pt", 100.0 * change) } else { wording::change(change) }
+fn amount(metric: ComparedMetric, change: f64) -> String {
+    if metric == ComparedMetric::ErrorRate { format!("{:+.2} pt", 100.0 * change) } else { wording::change(change) }
 }
 
-fn estimate(metric: Metric, change: Change) -> String {
+fn estimate(metric: ComparedMetric, change: Change) -> String {
     wording::bounded(amount(metric, change.estimate), change.bound)
 }

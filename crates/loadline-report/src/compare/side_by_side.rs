@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use loadline_core::{
-    compare::{Metric, Reading, is_valid, unlike_workload},
+    compare::{ComparedMetric, RunValue, is_valid, unlike_workload},
     record::{Mode, Report, Verdict},
     rules::Signal,
 };
 use serde::Serialize;
 
-use super::{OWN_RATE, Run, Unlike, metric_name, shared_mode, show, unlike, why_invalid};
+use super::{ComparedRun, OWN_RATE, Unlike, metric_name, shared_mode, show, unlike, why_invalid};
 use crate::{
     answer::Answer,
     document::{Block, Cell, Document, Section, Table, Tone},
@@ -43,22 +43,22 @@ pub struct Row {
     /// Why the run is invalid, if it is.
     pub invalid: Option<String>,
     pub limiting_signal: Option<Signal>,
-    pub safe_capacity: Option<Reading>,
-    pub readings: Vec<MetricReading>,
+    pub safe_capacity: Option<RunValue>,
+    pub readings: Vec<MetricOfRun>,
     #[serde(skip)]
     notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
-pub struct MetricReading {
-    pub metric: Metric,
+pub struct MetricOfRun {
+    pub metric: ComparedMetric,
     #[serde(flatten)]
-    pub reading: Reading,
+    pub reading: RunValue,
 }
 
 impl Row {
-    fn of(index: usize, Run { file, report }: Run) -> Self {
-        let read = |metric: Metric| Some(MetricReading { metric, reading: metric.read(report)? });
+    fn of(index: usize, ComparedRun { file, report }: ComparedRun) -> Self {
+        let read = |metric: ComparedMetric| Some(MetricOfRun { metric, reading: metric.read(report)? });
         Self {
             name: ('A'..='Z').nth(index).map_or_else(|| (index + 1).to_string(), String::from),
             file: file.display().to_string(),
@@ -70,22 +70,22 @@ impl Row {
             verdict: report.verdict,
             invalid: (!is_valid(report)).then(|| why_invalid(report)),
             limiting_signal: report.limiting_signal,
-            safe_capacity: Metric::SafeCapacity.read(report).filter(|reading| reading.value > 0.0),
-            readings: Metric::ALL
+            safe_capacity: ComparedMetric::SafeCapacity.read(report).filter(|reading| reading.value > 0.0),
+            readings: ComparedMetric::ALL
                 .into_iter()
-                .filter(|metric| *metric != Metric::SafeCapacity)
+                .filter(|metric| *metric != ComparedMetric::SafeCapacity)
                 .filter_map(read)
                 .collect(),
             notes: report.notes.clone(),
         }
     }
 
-    fn read(&self, metric: Metric) -> Option<Reading> {
+    fn read(&self, metric: ComparedMetric) -> Option<RunValue> {
         let listed = self.readings.iter().find(|listed| listed.metric == metric).map(|listed| listed.reading);
-        if metric == Metric::SafeCapacity { self.safe_capacity } else { listed }
+        if metric == ComparedMetric::SafeCapacity { self.safe_capacity } else { listed }
     }
 
-    fn cell(&self, metric: Metric) -> Cell {
+    fn cell(&self, metric: ComparedMetric) -> Cell {
         self.read(metric).map(|reading| show(metric, reading, self.mode)).into()
     }
 
@@ -106,7 +106,7 @@ impl Row {
 }
 
 impl SideBySide {
-    pub fn of(runs: &[Run]) -> Self {
+    pub fn of(runs: &[ComparedRun]) -> Self {
         let mut rows: Vec<_> = runs.iter().enumerate().map(|(index, run)| (Row::of(index, *run), *run)).collect();
         let rank =
             |row: &Row| row.safe_capacity.map_or(if row.invalid.is_some() { -1.0 } else { 0.0 }, |safe| safe.value);
@@ -122,7 +122,7 @@ impl SideBySide {
     }
 
     pub fn document(&self) -> Document {
-        let drawn = [Metric::SafeCapacity, Metric::Throughput, Metric::P95Ms];
+        let drawn = [ComparedMetric::SafeCapacity, ComparedMetric::Throughput, ComparedMetric::P95Ms];
         let figures = drawn.into_iter().filter_map(|metric| self.figure(metric));
         let files = self.runs.iter().map(|row| (row.name.clone(), row.file.clone())).collect();
         let sections = [
@@ -152,7 +152,7 @@ impl SideBySide {
                 format!(
                     "{} has the highest safe capacity: {}",
                     top.label(),
-                    show(Metric::SafeCapacity, *safe, top.mode)
+                    show(ComparedMetric::SafeCapacity, *safe, top.mode)
                 )
             }
             _ => format!("{} side by side", wording::counted(self.runs.len() as u64, "run")),
@@ -188,7 +188,7 @@ impl SideBySide {
         let rows = self.runs.iter().map(|row| {
             let mut cells = Vec::from([&*row.name, &row.scenario, &row.instance_label, row.profile].map(Cell::from));
             cells.extend([
-                row.cell(Metric::SafeCapacity),
+                row.cell(ComparedMetric::SafeCapacity),
                 if row.comparable { "yes" } else { "no" }.into(),
                 row.result(),
             ]);
@@ -199,8 +199,9 @@ impl SideBySide {
     }
 
     fn figures(&self) -> Block {
-        let is_known = |metric: &Metric| self.runs.iter().flat_map(|row| &row.readings).any(|at| at.metric == *metric);
-        let metrics: Vec<_> = Metric::ALL.into_iter().filter(is_known).collect();
+        let is_known =
+            |metric: &ComparedMetric| self.runs.iter().flat_map(|row| &row.readings).any(|at| at.metric == *metric);
+        let metrics: Vec<_> = ComparedMetric::ALL.into_iter().filter(is_known).collect();
         let names: Vec<_> =
             std::iter::once("Run").chain(metrics.iter().map(|metric| metric_name(*metric, self.mode))).collect();
         let rows = self.runs.iter().filter(|row| !row.readings.is_empty()).map(|row| {
@@ -209,7 +210,7 @@ impl SideBySide {
         Block::Table(Table::new(&names, &[0], rows))
     }
 
-    fn figure(&self, metric: Metric) -> Option<Block> {
+    fn figure(&self, metric: ComparedMetric) -> Option<Block> {
         let bar = |row: &Row| {
             let reading = row.read(metric)?;
             let (value, label) = (Some(reading.value), show(metric, reading, row.mode));
@@ -219,7 +220,7 @@ impl SideBySide {
         let drawn: Vec<_> = self.runs.iter().filter_map(bar).collect();
         // Sessions and rates have no common scale.
         let is_mixed = self.mode != Mode::Idle && self.runs.iter().any(|row| row.mode == Mode::Idle);
-        let has_scale = !is_mixed || metric == Metric::P95Ms;
+        let has_scale = !is_mixed || metric == ComparedMetric::P95Ms;
         (drawn.len() > 1 && has_scale).then(|| bars(metric_name(metric, self.mode), &drawn))
     }
 

@@ -17,7 +17,7 @@ pub struct Chart {
     pub y: Axis,
     pub x_title: String,
     pub tall: bool,
-    pub series: Vec<Series>,
+    pub series: Vec<ChartSeries>,
     /// Labelled vertical lines.
     pub marks: Vec<Mark>,
     /// Labelled horizontal lines.
@@ -29,7 +29,7 @@ pub struct Chart {
 }
 
 #[derive(Debug, Clone)]
-pub struct Series {
+pub struct ChartSeries {
     pub name: String,
     pub stroke: Stroke,
     /// Each is drawn unbroken. Nothing is drawn between them, since nothing was measured there.
@@ -102,7 +102,7 @@ impl Chart {
         format!("{:.2}%", 100.0 - self.y.percent(y))
     }
 
-    fn path(&self, series: &Series) -> String {
+    fn path(&self, series: &ChartSeries) -> String {
         let mut path = String::new();
         for line in &series.lines {
             for (index, &(x, y)) in line.iter().enumerate() {

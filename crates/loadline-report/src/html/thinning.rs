@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::chart::{Series, Stroke};
+use super::chart::{ChartSeries, Stroke};
 
 /// Runs of consecutive samples.
 #[derive(Debug, Clone)]
@@ -14,7 +14,7 @@ pub struct Buckets {
 
 /// One series' lowest and highest point in each bucket, as time and value.
 #[derive(Debug, Clone)]
-pub struct Trace(Vec<Option<[(f64, f64); 2]>>);
+pub struct Polyline(Vec<Option<[(f64, f64); 2]>>);
 
 impl Buckets {
     /// Takes each sample's time and the unbroken stretch that it belongs to, in order. Lines break between
@@ -35,7 +35,7 @@ impl Buckets {
     }
 
     /// `value` gives the sample at an index, where there is one.
-    pub fn trace(&self, value: impl Fn(usize) -> Option<f64>) -> Trace {
+    pub fn trace(&self, value: impl Fn(usize) -> Option<f64>) -> Polyline {
         let extremes = |(range, _): &(Range<usize>, bool)| {
             let mut points = range.clone().filter_map(|index| Some((self.times[index], value(index)?)));
             let first = points.next()?;
@@ -43,10 +43,10 @@ impl Buckets {
                 [if point.1 < low.1 { point } else { low }, if point.1 > high.1 { point } else { high }]
             }))
         };
-        Trace(self.ranges.iter().map(extremes).collect())
+        Polyline(self.ranges.iter().map(extremes).collect())
     }
 
-    pub fn series(&self, name: &str, stroke: Stroke, trace: &Trace) -> Series {
+    pub fn series(&self, name: &str, stroke: Stroke, trace: &Polyline) -> ChartSeries {
         let mut lines: Vec<Vec<_>> = Vec::new();
         for ((_, continues), extremes) in self.ranges.iter().zip(&trace.0) {
             if !continues {
@@ -57,7 +57,7 @@ impl Buckets {
             }
         }
         lines.iter_mut().for_each(Vec::dedup);
-        Series { name: name.to_owned(), stroke, lines }
+        ChartSeries { name: name.to_owned(), stroke, lines }
     }
 
     /// The indexes of each bucket's samples, with the time at its middle.
@@ -71,7 +71,7 @@ impl Buckets {
     }
 }
 
-impl Trace {
+impl Polyline {
     pub fn values(&self) -> impl Iterator<Item = f64> {
         self.0.iter().flatten().flatten().map(|(_, value)| *value)
     }

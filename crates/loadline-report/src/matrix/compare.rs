@@ -2,7 +2,7 @@
 
 use loadline_core::{
     compare::Bound,
-    matrix::{Amount, Capacity, Cell, Entry, FixedLimit, Matrix},
+    matrix::{Amount, Capacity, Entry, FixedLimit, GridCell, Matrix},
 };
 use serde::Serialize;
 
@@ -45,7 +45,7 @@ impl MatrixComparison {
             ..Matrix::default()
         };
         let sides = [first.cells(), second.cells()];
-        let change = |at: Cell| {
+        let change = |at: GridCell| {
             let found =
                 sides.each_ref().map(|side| side.iter().find(|cell| cell.is_at(&at.scenario, at.cpus, at.ram_gib)));
             found[0].or(found[1])?;

@@ -1,6 +1,6 @@
 //! The grid of a matrix, CPUs across and RAM down: in a page, and as `capacity.svg`.
 
-use loadline_core::matrix::{Amount, Cell, Matrix};
+use loadline_core::matrix::{Amount, GridCell, Matrix};
 use maud::html;
 
 use super::summary::{self, MARKS};
@@ -31,10 +31,10 @@ struct Tile {
 }
 
 /// A scenario's tiles, a row for each amount of RAM.
-fn tiles(matrix: &Matrix, cells: &[Cell]) -> Vec<(Amount, Vec<Tile>)> {
-    let exact = |cell: &Cell| cell.safe?.exact();
+fn tiles(matrix: &Matrix, cells: &[GridCell]) -> Vec<(Amount, Vec<Tile>)> {
+    let exact = |cell: &GridCell| cell.safe?.exact();
     let highest = cells.iter().filter_map(exact).fold(0.0, f64::max);
-    let tile = |cell: &Cell| {
+    let tile = |cell: &GridCell| {
         let gains = [("C", cell.cpu_gain), ("M", cell.ram_gain)];
         let gains = gains.into_iter().filter_map(|(letter, gain)| Some(format!("{letter} {}", wording::change(gain?))));
         let details =
@@ -54,7 +54,7 @@ fn tiles(matrix: &Matrix, cells: &[Cell]) -> Vec<(Amount, Vec<Tile>)> {
 }
 
 /// `cells` are one scenario's.
-pub(super) fn figure(matrix: &Matrix, cells: &[Cell]) -> Block {
+pub(super) fn figure(matrix: &Matrix, cells: &[GridCell]) -> Block {
     Block::Figure(html! {
         figure.scroll {
             table.heat {
@@ -76,7 +76,7 @@ pub(super) fn figure(matrix: &Matrix, cells: &[Cell]) -> Block {
 }
 
 /// Colours are given as attributes too, for viewers that ignore style sheets.
-pub(super) fn to_svg(matrix: &Matrix, cells: &[Cell]) -> String {
+pub(super) fn to_svg(matrix: &Matrix, cells: &[GridCell]) -> String {
     let panels: Vec<_> = cells.chunk_by(|a, b| a.scenario == b.scenario).collect();
     let panel_height = 64 + matrix.ram_steps().len() * CELL_HEIGHT;
     let legend_top = 72 + panels.len() * panel_height;

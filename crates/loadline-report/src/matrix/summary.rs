@@ -1,7 +1,7 @@
 //! A matrix as a document: the best size for each scenario, then every cell.
 
 use loadline_core::{
-    matrix::{Amount, Capacity, Cell, Matrix, Need},
+    matrix::{Amount, Capacity, GridCell, Matrix, Need},
     record::Mode,
     units::{Rate, show_bytes, show_count, show_number},
 };
@@ -12,7 +12,7 @@ use crate::{
     document::{Block, Document, Section, Table, Tone},
     html::{
         axis::Axis,
-        chart::{Chart, Dot, Series, Stroke},
+        chart::{Chart, ChartSeries, Dot, Stroke},
     },
     wording::{self, at_least, rates_in},
 };
@@ -34,7 +34,7 @@ pub(super) fn title(matrix: &Matrix) -> String {
     if title.is_empty() { "CPU × RAM matrix".to_owned() } else { title }
 }
 
-pub(super) fn size(cell: &Cell) -> String {
+pub(super) fn size(cell: &GridCell) -> String {
     size_of(cell.cpus, cell.ram_gib)
 }
 
@@ -42,7 +42,7 @@ pub(super) fn size_of(cpus: Amount, ram_gib: Amount) -> String {
     format!("{cpus} CPU, {ram_gib} GiB")
 }
 
-pub(super) fn safe(cell: &Cell) -> Option<String> {
+pub(super) fn safe(cell: &GridCell) -> Option<String> {
     cell.safe.map(capacity)
 }
 
@@ -51,16 +51,16 @@ pub(super) fn capacity(safe: Capacity) -> String {
 }
 
 /// How these cells' rates are worded: as sessions only if every figure among them is a count.
-fn rates_of<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> fn(f64) -> String {
+fn rates_of<'a>(cells: impl IntoIterator<Item = &'a GridCell>) -> fn(f64) -> String {
     let modes = cells.into_iter().filter_map(|cell| Some(cell.safe?.mode));
     rates_in(modes.reduce(|a, b| if a == b { a } else { Mode::Open }).unwrap_or_default())
 }
 
-pub(super) fn peak(cell: &Cell) -> Option<String> {
+pub(super) fn peak(cell: &GridCell) -> Option<String> {
     cell.peak_mib.map(|mib| show_bytes(mib * f64::from(1 << 20)))
 }
 
-pub(super) fn repeats(cell: &Cell) -> String {
+pub(super) fn repeats(cell: &GridCell) -> String {
     format!("{} of {}", cell.valid_repeats, cell.total_repeats)
 }
 
@@ -104,7 +104,7 @@ pub fn document(matrix: &Matrix, need: Option<Rate>) -> Document {
     Document { title: title(matrix), context, tone, answer, sections: sections.into_iter().flatten().collect() }
 }
 
-fn best(cells: &[Cell]) -> String {
+fn best(cells: &[GridCell]) -> String {
     let figures = || cells.iter().filter_map(|cell| Some((cell, cell.safe?)));
     let Some((top, highest)) = figures().rev().max_by(|a, b| a.1.rate.total_cmp(&b.1.rate)) else {
         return "no cell has a figure".to_owned();
@@ -119,7 +119,7 @@ fn best(cells: &[Cell]) -> String {
     }
 }
 
-fn advise(answer: &mut Answer, matrix: &Matrix, cells: &[Cell]) {
+fn advise(answer: &mut Answer, matrix: &Matrix, cells: &[GridCell]) {
     for note in &matrix.notes {
         answer.advise(note);
     }
@@ -162,7 +162,7 @@ fn projections(needs: &[Need]) -> [Block; 2] {
     ]
 }
 
-fn table(cells: &[Cell]) -> Block {
+fn table(cells: &[GridCell]) -> Block {
     let rows = cells.iter().map(|cell| {
         let mark = if cell.horizontal_wins() == Some(true) { "H " } else { "" };
         vec![
@@ -181,7 +181,7 @@ fn table(cells: &[Cell]) -> Block {
 }
 
 /// A line for each amount of RAM. Lower bounds are hollow dots that no line passes through.
-fn scaling(matrix: &Matrix, cells: &[Cell]) -> Option<Block> {
+fn scaling(matrix: &Matrix, cells: &[GridCell]) -> Option<Block> {
     let cpu_steps = matrix.cpu_steps();
     let highest = cells.iter().filter_map(|cell| Some(cell.safe?.rate)).reduce(f64::max)?;
     let most = cpu_steps.last().filter(|_| cpu_steps.len() > 1)?.get();
@@ -191,9 +191,9 @@ fn scaling(matrix: &Matrix, cells: &[Cell]) -> Option<Block> {
     for (index, ram_gib) in matrix.ram_steps().into_iter().enumerate() {
         let stroke = Stroke::Colour(index);
         let row: Vec<_> = cells.iter().filter(|cell| cell.ram_gib == ram_gib).collect();
-        let point = |cell: &&Cell| Some((cell.cpus.get(), cell.safe?.exact()?));
+        let point = |cell: &&GridCell| Some((cell.cpus.get(), cell.safe?.exact()?));
         let lines = row.split(|cell| point(cell).is_none()).map(|run| run.iter().filter_map(point).collect());
-        chart.series.push(Series { name: format!("{ram_gib} GiB"), stroke, lines: lines.collect() });
+        chart.series.push(ChartSeries { name: format!("{ram_gib} GiB"), stroke, lines: lines.collect() });
         chart.dots.extend(row.iter().filter_map(|cell| {
             Some(Dot { x: cell.cpus.get(), y: cell.safe?.rate, stroke, hollow: cell.safe?.lower_bound })
         }));

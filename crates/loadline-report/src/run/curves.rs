@@ -2,7 +2,7 @@
 
 use loadline_core::{
     objective::Objective,
-    record::{Latency, Mode, Phase, Profile, Report},
+    record::{Latency, Mode, Profile, Report, StageRecord},
     tally::{Tally, Timing},
     units::{Percentile, show_duration, show_millis, to_millis},
 };
@@ -12,7 +12,7 @@ use crate::{
     document::{Block, Tone},
     html::{
         axis::Axis,
-        chart::{Chart, Dot, Mark, Series, Stroke},
+        chart::{Chart, ChartSeries, Dot, Mark, Stroke},
     },
     wording::{self, at_least},
 };
@@ -38,10 +38,11 @@ pub(super) fn latency_limit(report: &Report) -> Option<Mark> {
 }
 
 pub(super) fn against_rate(report: &Report) -> Vec<Block> {
-    let tried = report.phases.iter().filter(|phase| phase.tries_its_rate());
-    let mut stages: Vec<(f64, &Phase)> = tried.filter_map(|phase| Some((phase.target_rate?.get(), phase))).collect();
+    let tried = report.stages.iter().filter(|stage| stage.tries_its_rate());
+    let mut stages: Vec<(f64, &StageRecord)> =
+        tried.filter_map(|stage| Some((stage.target_rate?.get(), stage))).collect();
     stages.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let points = |pick: Pick| stages.iter().filter_map(move |(x, phase)| Some((*x, pick(&phase.latency)?, *phase)));
+    let points = |pick: Pick| stages.iter().filter_map(move |(x, stage)| Some((*x, pick(&stage.latency)?, *stage)));
     let values: Vec<_> = DRAWN.iter().flat_map(|(_, _, pick)| points(*pick)).map(|(_, y, _)| y).collect();
     if report.profile != Profile::Discover || values.is_empty() {
         return Vec::new();
@@ -60,17 +61,17 @@ pub(super) fn against_rate(report: &Report) -> Vec<Block> {
     chart.limits.extend(limit);
     for (name, stroke, pick) in DRAWN {
         let line = points(pick).map(|(x, y, _)| (x, y)).collect();
-        chart.series.push(Series { name: name.to_owned(), stroke, lines: vec![line] });
+        chart.series.push(ChartSeries { name: name.to_owned(), stroke, lines: vec![line] });
     }
-    let dot = |(x, y, phase): (f64, f64, &Phase)| match outcome(phase).tone {
+    let dot = |(x, y, stage): (f64, f64, &StageRecord)| match outcome(stage).tone {
         Tone::Good => Dot { x, y, stroke: Stroke::Colour(0), hollow: false },
         tone => Dot { x, y, stroke: Stroke::Toned(tone), hollow: true },
     };
     chart.dots.extend(points(|latency| latency.p95_ms).map(dot));
-    chart.tips.extend(stages.iter().map(|(x, phase)| {
-        let known = wording::percentiles(&phase.latency).map(|(name, value)| Some(format!("\n{name} {}", value?)));
+    chart.tips.extend(stages.iter().map(|(x, stage)| {
+        let known = wording::percentiles(&stage.latency).map(|(name, value)| Some(format!("\n{name} {}", value?)));
         let latency: String = known.into_iter().flatten().collect();
-        (*x, format!("{} offered, {} achieved{latency}\n{}", rate(*x), rate(phase.achieved_rate), outcome(phase).text))
+        (*x, format!("{} offered, {} achieved{latency}\n{}", rate(*x), rate(stage.achieved_rate), outcome(stage).text))
     }));
 
     let bounded = report.lower_bound || crate::answer::is_void(report);
@@ -104,7 +105,7 @@ pub(super) fn against_percentile(total: &Tally) -> Option<Block> {
         .filter_map(|(name, colour, histogram)| {
             let point = |at: &Percentile| Some((position(*at), to_millis(histogram?.percentile(*at)?)));
             let line = known.iter().map(point).collect::<Option<_>>()?;
-            Some(Series { name: name.to_owned(), stroke: Stroke::Colour(colour), lines: vec![line] })
+            Some(ChartSeries { name: name.to_owned(), stroke: Stroke::Colour(colour), lines: vec![line] })
         })
         .collect();
     let values = series.iter().flat_map(|series| &series.lines[0]).map(|(_, y)| *y);

@@ -57,9 +57,9 @@ pub(crate) fn rules(report: &Report) -> String {
     terms.extend(rules.backlog.then(|| "no growing backlog".to_owned()));
     let was_read = |role, value: fn(&StageUsage) -> Option<f64>| {
         report
-            .phases
+            .stages
             .iter()
-            .flat_map(|phase| phase.components.values())
+            .flat_map(|stage| stage.components.values())
             .any(|it| it.role == role && value(it).is_some())
     };
     let shares = [

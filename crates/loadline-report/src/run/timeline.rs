@@ -13,7 +13,7 @@ use crate::{
     html::{
         axis::Axis,
         chart::{Band, Chart, Mark, Stroke},
-        thinning::{Buckets, Trace},
+        thinning::{Buckets, Polyline},
     },
     samples::{component_names, metric_names},
     wording::{name_of, rates_of, throughput_name},
@@ -30,7 +30,7 @@ struct Timeline<'a> {
     bands: Vec<Band>,
 }
 
-type Line<'a> = (&'a str, Stroke, Trace);
+type Line<'a> = (&'a str, Stroke, Polyline);
 
 pub(super) fn blocks(report: &Report) -> Vec<Block> {
     let Some(timeline) = Timeline::of(report) else { return Vec::new() };
@@ -63,7 +63,7 @@ pub(super) fn blocks(report: &Report) -> Vec<Block> {
 impl<'a> Timeline<'a> {
     fn of(report: &'a Report) -> Option<Self> {
         let first = report.samples.first().filter(|_| report.samples.len() > 1)?;
-        let origin = report.measured_phases().next().map_or(first.at, |phase| phase.started_at.min(first.at));
+        let origin = report.measured_stages().next().map_or(first.at, |stage| stage.started_at.min(first.at));
         let since = |at: Timestamp| at.duration_since(origin).as_secs_f64();
         let (mut placed, mut stretch, mut end) = (Vec::new(), 0, 0.0);
         for sample in &report.samples {
@@ -72,10 +72,10 @@ impl<'a> Timeline<'a> {
             end = since(sample.at);
             placed.push((end - sample.seconds / 2.0, stretch));
         }
-        let bands = report.measured_phases().take(BUCKETS).map(|phase| Band {
-            from: since(phase.started_at),
-            to: since(phase.ended_at),
-            tone: outcome(phase).tone,
+        let bands = report.measured_stages().take(BUCKETS).map(|stage| Band {
+            from: since(stage.started_at),
+            to: since(stage.ended_at),
+            tone: outcome(stage).tone,
         });
         let faults = report.faults.iter().take(BUCKETS);
         let faults = faults.map(|fault| Band {
@@ -92,7 +92,7 @@ impl<'a> Timeline<'a> {
         readings.next().expect("the name came from a sample")
     }
 
-    fn trace(&self, value: impl Fn(&Sample) -> Option<f64>) -> Trace {
+    fn trace(&self, value: impl Fn(&Sample) -> Option<f64>) -> Polyline {
         self.buckets.trace(|index| value(&self.report.samples[index]))
     }
 

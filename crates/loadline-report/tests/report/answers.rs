@@ -45,7 +45,7 @@ fn a_host_that_other_programs_filled_is_named() {
             cpu_utilization: Some(cores / 2.0),
             ..StageUsage::default()
         };
-        report.phases[report.unstable_phase.unwrap()].components =
+        report.stages[report.unstable_stage.unwrap()].components =
             [("api".to_owned(), usage(Role::Target, target_cores)), ("host".to_owned(), usage(Role::Host, 2.0))].into();
         assert_eq!(lines(&report).iter().any(|line| line.starts_with("The target waited for 1.5 cores")), is_named);
     }
@@ -82,8 +82,8 @@ fn an_invalid_run_leads_with_its_reasons() {
 #[test]
 fn a_failed_run_names_the_rule_the_errors_and_a_remedy() {
     let mut report = steady(Profile::Fixed, 1500.0, 2);
-    (0..400).for_each(|_| report.phases[0].operations[0].tally.fail(Class::named("redirect")));
-    report.phases[0].operations[0].tally.fail(Class::named("brand_new"));
+    (0..400).for_each(|_| report.stages[0].operations[0].tally.fail(Class::named("redirect")));
+    report.stages[0].operations[0].tally.fail(Class::named("brand_new"));
     let text = lines(&report).join("\n");
     assert!(text.starts_with("Failed: 1,500/s for 2 s\nBroken rule: api CPU was over 85% of its quota\n"), "{text}");
     for part in
@@ -104,8 +104,8 @@ fn thin_evidence_says_so() {
     ] {
         assert!(text.contains(part), "{part} in {text}");
     }
-    report.phases[0].operations[0].tally.time_out(Duration::from_secs(2));
-    report.latency = Latency::of(&report.phases[0].total());
+    report.stages[0].operations[0].tally.time_out(Duration::from_secs(2));
+    report.latency = Latency::of(&report.stages[0].total());
     assert!(lines(&report).join("\n").contains("p95 ≥ 2.01 s"));
 }
 

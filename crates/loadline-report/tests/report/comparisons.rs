@@ -6,14 +6,14 @@ use loadline_core::{
     schedule::Arrivals,
 };
 use loadline_report::{
-    compare::{Gate, Run, SideBySide},
+    compare::{ComparedRun, Gate, SideBySide},
     html, markdown, terminal,
 };
 
 use crate::records::{MARKUP, assert_inert, assert_inert_markdown, discovery, invalid, scratch, steady};
 
-fn runs(reports: &[Report]) -> Vec<Run<'_>> {
-    reports.iter().map(|report| Run { file: Path::new("results/report.json"), report }).collect()
+fn runs(reports: &[Report]) -> Vec<ComparedRun<'_>> {
+    reports.iter().map(|report| ComparedRun { file: Path::new("results/report.json"), report }).collect()
 }
 
 fn sized(label: &str, safe_capacity: f64) -> Report {

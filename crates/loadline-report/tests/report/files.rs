@@ -72,7 +72,7 @@ fn a_report_in_searchbases_schema_gets_its_columns() {
 #[test]
 fn names_stay_text_in_every_format() {
     let mut report = Report { scenario: MARKUP.to_owned(), notes: vec![MARKUP.to_owned()], ..discovery() };
-    report.phases[6].operations[0].name = MARKUP.to_owned();
+    report.stages[6].operations[0].name = MARKUP.to_owned();
     report.settings.command = format!("```\n{MARKUP}");
     for sample in &mut report.samples {
         sample.stage = MARKUP.to_owned();

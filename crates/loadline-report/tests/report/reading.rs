@@ -1,7 +1,7 @@
 use std::fs;
 
 use loadline_core::{
-    compare::Metric,
+    compare::ComparedMetric,
     record::{Report, Verdict},
 };
 use loadline_report::{ReadError, RunDirectory, Saved, to_json};
@@ -18,7 +18,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Report, ReadError> {
 
 /// As Searchbase's runner writes it, with the optional fields left out.
 fn searchbase() -> Value {
-    let phase = |name, rate: f64, minute: u32, stable| {
+    let stage = |name, rate: f64, minute: u32, stable| {
         let at = |minute| format!("2026-09-24T15:{minute}:00Z");
         json!({"name": name, "target_rate": rate, "started_at": at(minute), "ended_at": at(minute + 1),
                "achieved_rate": rate.min(7.5), "stable": stable})
@@ -28,8 +28,8 @@ fn searchbase() -> Value {
         "scenario": "worker-static", "profile": "discover", "comparable": false, "instance_label": "co-located",
         "started_at": "2026-09-24T15:10:00Z", "finished_at": "2026-09-24T17:15:00+02:00",
         "detected_cpus": 8, "detected_memory_bytes": 0,
-        "phases": [phase("warmup", 4.0, 10, false), phase("stage", 4.0, 11, true), phase("stage", 8.0, 12, false),
-                   phase("refine", 6.0, 13, true), phase("cooldown", 0.0, 14, false)],
+        "phases": [stage("warmup", 4.0, 10, false), stage("stage", 4.0, 11, true), stage("stage", 8.0, 12, false),
+                   stage("refine", 6.0, 13, true), stage("cooldown", 0.0, 14, false)],
         "throughput": 5.5, "latency": {"count": 1000, "p50_ms": 200, "p95_ms": 410.5, "p99_ms": 900},
         "errors": {"http_502": 5, "total": 5}, "samples": null, "last_stable_rate": 6, "safe_capacity": 4.2,
         "resource_per_successful_operation": {"cpu_seconds": 0.4},
@@ -40,8 +40,11 @@ fn searchbase() -> Value {
 fn searchbases_own_report_keeps_its_figures_and_gains_a_verdict() {
     let report = read(searchbase().to_string()).unwrap();
     assert_eq!((report.verdict, report.safe_capacity, report.lower_bound), (Verdict::Passed, 4.2, false));
-    assert_eq!((report.stable_phase, report.first_unstable_rate.unwrap().get()), (Some(3), 8.0));
-    assert_eq!([Metric::P95Ms, Metric::ErrorRate].map(|metric| metric.read(&report).unwrap().value), [410.5, 0.005]);
+    assert_eq!((report.stable_stage, report.first_unstable_rate.unwrap().get()), (Some(3), 8.0));
+    assert_eq!(
+        [ComparedMetric::P95Ms, ComparedMetric::ErrorRate].map(|metric| metric.read(&report).unwrap().value),
+        [410.5, 0.005]
+    );
 }
 
 #[test]
@@ -52,11 +55,11 @@ fn searchbases_unsaid_lower_bound_and_invalidity_are_worked_out() {
         "latency": {"count": 40, "p50_ms": 0, "p95_ms": 300}, "components": {"fixture": {"working_set_bytes": 9}}}]);
     let report = read(theirs.to_string()).unwrap();
     assert!(report.lower_bound);
-    assert_eq!((report.phases[2].latency.p50_ms, report.phases[2].latency.p95_ms), (None, Some(300.0)));
-    assert_eq!(report.phases[2].components["fixture"].role, loadline_core::resources::Role::Support);
+    assert_eq!((report.stages[2].latency.p50_ms, report.stages[2].latency.p95_ms), (None, Some(300.0)));
+    assert_eq!(report.stages[2].components["fixture"].role, loadline_core::resources::Role::Support);
 
     theirs["invalid_reasons"] = json!(["run interrupted"]);
-    assert_eq!(Metric::SafeCapacity.read(&read(theirs.to_string()).unwrap()), None);
+    assert_eq!(ComparedMetric::SafeCapacity.read(&read(theirs.to_string()).unwrap()), None);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use loadline_core::{
     failure::Class,
-    record::{Cost, Latency, Phase, Profile, Report, SCHEMA_VERSION, Sample, Settings, Verdict},
+    record::{Cost, Latency, Profile, Report, SCHEMA_VERSION, Sample, Settings, StageRecord, Verdict},
     resources::{StageUsage, Usage},
     rules::{Breach, Signal},
     tally::{OperationTally, Tally, Timing},
@@ -82,7 +82,7 @@ fn add_stage(report: &mut Report, rate: f64, seconds: usize) {
         ..Usage::default()
     };
     let breach = (load >= 1.0).then(|| Breach::new(Signal::Cpu, "api CPU was over 85% of its quota"));
-    let phase = Phase {
+    let record = StageRecord {
         name: "stage".to_owned(),
         target_rate: Some(Rate::clamped(rate)),
         started_at: report.finished_at,
@@ -96,33 +96,33 @@ fn add_stage(report: &mut Report, rate: f64, seconds: usize) {
         latency: Latency::of(&tally),
         components: BTreeMap::from([("api".to_owned(), StageUsage::from(&usage))]),
         operations: vec![OperationTally { tally, ..OperationTally::named("search") }],
-        ..Phase::default()
+        ..StageRecord::default()
     };
     report.samples.extend((1..=seconds).map(|second| {
         let wobble = |millis: Option<f64>| millis.map(|millis| millis * (1.0 + (second * 7919 % 101) as f64 / 1000.0));
-        let Latency { p50_ms, p95_ms, p99_ms, .. } = phase.latency;
+        let Latency { p50_ms, p95_ms, p99_ms, .. } = record.latency;
         Sample {
-            at: phase.started_at + SignedDuration::from_secs(second as i64),
+            at: record.started_at + SignedDuration::from_secs(second as i64),
             seconds: 1.0,
-            stage: phase.name.clone(),
-            phase: report.phases.len(),
-            target_rate: phase.target_rate,
-            achieved_rate: phase.achieved_rate,
+            stage: record.name.clone(),
+            position: report.stages.len(),
+            target_rate: record.target_rate,
+            achieved_rate: record.achieved_rate,
             latency: Latency {
                 p50_ms: wobble(p50_ms),
                 p95_ms: wobble(p95_ms),
                 p99_ms: wobble(p99_ms),
                 ..Latency::default()
             },
-            errors: phase.requests.failed / seconds as u64,
+            errors: record.requests.failed / seconds as u64,
             components: BTreeMap::from([("api".to_owned(), usage.clone().into())]),
             ..Sample::default()
         }
     }));
     (report.finished_at, report.throughput, report.latency) =
-        (phase.ended_at, phase.achieved_rate, phase.latency.clone());
-    report.phases.push(phase);
-    let total: Tally = report.phases.iter().map(|phase| &phase.operations[0].tally).sum();
+        (record.ended_at, record.achieved_rate, record.latency.clone());
+    report.stages.push(record);
+    let total: Tally = report.stages.iter().map(|record| &record.operations[0].tally).sum();
     (report.requests, report.errors) = (total.requests, total.errors);
     let cost = Cost { cpu_seconds: Some(0.0008), working_set_bytes: Some(200_000.0) };
     report.resource_per_successful_operation.insert("api".to_owned(), cost);
@@ -138,10 +138,10 @@ pub fn discovery() -> Report {
         last_stable_rate: 990.0,
         first_unstable_rate: Some(Rate::clamped(1010.0)),
         limiting_signal: Some(Signal::Cpu),
-        saturation_reason: report.phases[5].reason.clone(),
-        stable_phase: Some(6),
-        unstable_phase: Some(5),
-        baseline_p95_ms: report.phases[0].latency.p95_ms,
+        saturation_reason: report.stages[5].reason.clone(),
+        stable_stage: Some(6),
+        unstable_stage: Some(5),
+        baseline_p95_ms: report.stages[0].latency.p95_ms,
         ..report
     }
 }
@@ -150,7 +150,7 @@ pub fn steady(profile: Profile, rate: f64, seconds: usize) -> Report {
     let mut report = empty(profile);
     report.settings.rate = Some(Rate::clamped(rate));
     add_stage(&mut report, rate, seconds);
-    Report { verdict: if report.phases[0].stable { Verdict::Passed } else { Verdict::Failed }, ..report }
+    Report { verdict: if report.stages[0].stable { Verdict::Passed } else { Verdict::Failed }, ..report }
 }
 
 pub fn invalid() -> Report {

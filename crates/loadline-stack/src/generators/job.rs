@@ -48,12 +48,12 @@ pub enum JobError {
 
 /// Dropping it deletes the Job and its pods.
 #[derive(Debug)]
-pub struct Job {
+pub struct KubernetesJob {
     kubectl: Kubectl,
     name: String,
 }
 
-impl Job {
+impl KubernetesJob {
     pub(super) async fn create(spec: &JobSpec, placement: &Placement, targets: &[Pods]) -> Result<Self, JobError> {
         let (kubectl, manifest) = (Kubectl::open(&spec.cluster).await?, spec.manifest(placement, targets).await?);
         // Made first, so that a Job is deleted even if the wait for its creation is interrupted.
@@ -153,7 +153,7 @@ fn doomed(pod: &Pod) -> Option<JobError> {
     }
 }
 
-impl Drop for Job {
+impl Drop for KubernetesJob {
     /// If this fails, the generators end with their input, and the TTL does the rest.
     fn drop(&mut self) {
         if self.name.is_empty() {

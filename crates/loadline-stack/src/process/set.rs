@@ -84,11 +84,10 @@ impl ProcessSet {
 }
 
 /// The living members and their descendants. `known` are members seen before, which may since have been orphaned.
-fn members(families: &[ProcessSet], known: &BTreeSet<Identity>) -> BTreeSet<Identity> {
+fn members(sets: &[ProcessSet], known: &BTreeSet<Identity>) -> BTreeSet<Identity> {
     let system = look(ProcessesToUpdate::All);
-    let is_member = |process: &Process| {
-        known.contains(&identity(process)) || families.iter().any(|set| set.includes(process, &system))
-    };
+    let is_member =
+        |process: &Process| known.contains(&identity(process)) || sets.iter().any(|set| set.includes(process, &system));
     let line =
         |process| std::iter::successors(Some(process), |child: &&Process| system.process(child.parent()?)).take(64);
     let living = system
@@ -109,28 +108,28 @@ fn send(members: &BTreeSet<Identity>, signal: Signal) {
     }
 }
 
-pub fn signal(families: &[ProcessSet], signal: Signal) {
-    send(&members(families, &BTreeSet::new()), signal);
+pub fn signal(sets: &[ProcessSet], signal: Signal) {
+    send(&members(sets, &BTreeSet::new()), signal);
 }
 
-pub fn pause(families: &[ProcessSet]) {
-    signal(families, Signal::SIGSTOP);
+pub fn pause(sets: &[ProcessSet]) {
+    signal(sets, Signal::SIGSTOP);
     let start = Instant::now();
-    while !families.iter().all(ProcessSet::is_paused) && start.elapsed() < GRACE {
+    while !sets.iter().all(ProcessSet::is_paused) && start.elapsed() < GRACE {
         sleep(POLL);
     }
 }
 
 /// Sends `first`, then kills whatever is left after the grace period. Returns how many processes there were.
-pub fn end(families: &[ProcessSet], first: Signal) -> usize {
-    let mut left = members(families, &BTreeSet::new());
+pub fn end(sets: &[ProcessSet], first: Signal) -> usize {
+    let mut left = members(sets, &BTreeSet::new());
     let (count, start) = (left.len(), Instant::now());
     send(&left, first);
     // A paused process acts on nothing but SIGKILL.
     send(&left, Signal::SIGCONT);
     while !left.is_empty() && start.elapsed() < 2 * GRACE {
         sleep(POLL.max(start.elapsed() / 10));
-        left = members(families, &left);
+        left = members(sets, &left);
         if first == Signal::SIGKILL || start.elapsed() > GRACE {
             send(&left, Signal::SIGKILL);
         }

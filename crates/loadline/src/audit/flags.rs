@@ -12,7 +12,7 @@ use clap::{
     builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser},
     value_parser,
 };
-use loadline_audit::{AuditOptions, Scenario};
+use loadline_audit::{AuditOptions, AuditScenario};
 use loadline_config::PlanError;
 use loadline_core::{
     fault::Fault,
@@ -28,8 +28,8 @@ use crate::{flags::backend_parser, run};
 
 const ALL: &str = "all";
 
-fn scenarios() -> impl Iterator<Item = Scenario> {
-    Scenario::ALL.into_iter().chain(Scenario::EXTRA)
+fn scenarios() -> impl Iterator<Item = AuditScenario> {
+    AuditScenario::ALL.into_iter().chain(AuditScenario::EXTRA)
 }
 
 #[derive(Debug, clap::Args)]
@@ -49,7 +49,7 @@ pub struct AuditArgs {
     #[command(flatten)]
     safety: SafetyArgs,
     #[command(flatten)]
-    pub(super) output: OutputArgs,
+    pub(super) output: AuditOutputArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -57,7 +57,7 @@ pub struct AuditArgs {
 struct ScenarioArgs {
     /// What to run, with commas between
     #[arg(long, value_name = "NAMES", default_value = "smoke", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(scenarios().map(Scenario::name).chain([ALL])))]
+    #[arg(value_parser = PossibleValuesParser::new(scenarios().map(AuditScenario::name).chain([ALL])))]
     scenario: Vec<String>,
     /// Executions for each scenario, or for each concurrency of one
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1_000_000))]
@@ -218,7 +218,7 @@ struct SafetyArgs {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
-pub(super) struct OutputArgs {
+pub(super) struct AuditOutputArgs {
     /// Where the four files go
     #[arg(long, value_name = "DIR", default_value = "benchmark-output")]
     pub output: PathBuf,
@@ -264,7 +264,8 @@ impl AuditArgs {
         let public_url = receiver.receiver_public_url.as_ref().map(|url| address("--receiver-public-url", url));
         let mut chosen = Vec::new();
         for name in &scenarios.scenario {
-            let named = self::scenarios().filter(|it| name == it.name() || (name == ALL && Scenario::ALL.contains(it)));
+            let named =
+                self::scenarios().filter(|it| name == it.name() || (name == ALL && AuditScenario::ALL.contains(it)));
             chosen.extend(named.filter(|scenario| !chosen.contains(scenario)).collect::<Vec<_>>());
         }
         let api_key = target.api_key.clone().or_else(|| variable(&file.variables().api_key).map(Into::into));

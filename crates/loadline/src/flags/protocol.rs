@@ -15,8 +15,8 @@ use loadline_core::units::parse_positive_duration;
 use loadline_load::{
     Action, Operation,
     protocol::{
-        mcp::{Command, Endpoint, McpCall, McpServer, Method, Revision, Sessions, Transport},
-        sse::{self, SseStream, Until},
+        mcp::{Endpoint, McpCall, McpServer, Method, Revision, ServerCommand, Sessions, Transport},
+        sse::{self, SseStream, StreamEnd},
     },
 };
 use loadline_net::authority;
@@ -102,7 +102,7 @@ impl ProtocolFlags {
         let request = url.map(|url| flags.request(url)).transpose()?;
         let (name, operation, action) = match request {
             Some(request) if !self.is_mcp() => {
-                let until = Until {
+                let until = StreamEnd {
                     events: self.sse_events,
                     duration: self.sse_duration,
                     marker: exposed(&self.sse_marker).map(Into::into),
@@ -144,7 +144,7 @@ impl ProtocolFlags {
             (None, Some(_)) if !flags.headers.is_empty() || flags.user.is_some() => {
                 Err("stdio has no headers; drop -H and -u")
             }
-            (None, Some(command)) => Command::parse(command, ".".into()).map(Endpoint::Command),
+            (None, Some(command)) => ServerCommand::parse(command, ".".into()).map(Endpoint::Command),
             _ => Err("give a URL or this flag, and not both"),
         };
         let endpoint = endpoint.map_err(|why| PlanError::flag("--mcp-command", why))?;

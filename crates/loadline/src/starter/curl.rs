@@ -6,7 +6,7 @@ use loadline_config::PlanError;
 use secrecy::ExposeSecret;
 use url::form_urlencoded::byte_serialize;
 
-use super::form::Part;
+use super::form::FormPart;
 use crate::flags::RequestFlags;
 
 #[derive(Parser)]
@@ -47,7 +47,7 @@ struct Curl {
 }
 
 /// The URL, flags and multipart body of a command that has been split into words, with or without `curl` before them.
-pub fn parse(words: &[String]) -> Result<(String, RequestFlags, Vec<Part>), PlanError> {
+pub fn parse(words: &[String]) -> Result<(String, RequestFlags, Vec<FormPart>), PlanError> {
     let words = words.strip_prefix(&["curl".to_owned()]).unwrap_or(words);
     let unreadable = |error: clap::Error| {
         let why = error.to_string();
@@ -58,8 +58,8 @@ pub fn parse(words: &[String]) -> Result<(String, RequestFlags, Vec<Part>), Plan
     let curl = Curl::from_arg_matches(&matches).map_err(unreadable)?;
     // A server may read parts as they come, so the two flags keep their order.
     let places = |flag| matches.indices_of(flag).into_iter().flatten();
-    let mut parts: Vec<_> = places("form").zip(curl.form.iter().map(|field| Part::parse(field))).collect();
-    parts.extend(places("form_string").zip(curl.form_string.iter().map(|field| Part::literal(field))));
+    let mut parts: Vec<_> = places("form").zip(curl.form.iter().map(|field| FormPart::parse(field))).collect();
+    parts.extend(places("form_string").zip(curl.form_string.iter().map(|field| FormPart::literal(field))));
     parts.sort_by_key(|(place, _)| *place);
     let parts = parts.into_iter().map(|(_, part)| part).collect::<Result<Vec<_>, _>>()?;
     if curl.cookie.iter().any(|cookie| !cookie.contains('=')) {

@@ -7,7 +7,7 @@ use loadline_config::{PlanError, input};
 /// The most that `-F name=<FILE` copies into a plan.
 const TEXT_LIMIT_MIB: u64 = 1;
 
-pub struct Part {
+pub struct FormPart {
     pub name: String,
     pub content: Content,
     pub filename: Option<String>,
@@ -24,7 +24,7 @@ fn refusal(why: impl std::fmt::Display) -> PlanError {
     PlanError::flag("-F", why.to_string())
 }
 
-impl Part {
+impl FormPart {
     /// `NAME=TEXT`, in which nothing is special.
     pub fn literal(field: &str) -> Result<Self, PlanError> {
         let (name, text) = field.split_once('=').ok_or_else(|| refusal("write NAME=TEXT or NAME=@FILE"))?;

@@ -9,9 +9,9 @@ pub struct SecretVariable {
 }
 
 #[derive(Default)]
-pub struct Secrets(pub Vec<SecretVariable>);
+pub struct SecretVariables(pub Vec<SecretVariable>);
 
-impl Secrets {
+impl SecretVariables {
     /// A template for a value that is known to be secret.
     pub fn variable(&mut self, name: &str, place: String) -> String {
         let name = name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");

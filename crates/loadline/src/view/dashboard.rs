@@ -67,7 +67,7 @@ impl Dashboard {
             }
             Event::Notice(_) => log(Color::Red),
             Event::StageEnded(report) => {
-                log(if report.phases.last().is_some_and(|phase| phase.stable) { Color::Reset } else { Color::Yellow })
+                log(if report.stages.last().is_some_and(|record| record.stable) { Color::Reset } else { Color::Yellow })
             }
             Event::StageBegan { name, stage } => {
                 log(Color::Reset);
@@ -175,7 +175,7 @@ impl Dashboard {
 #[cfg(test)]
 mod tests {
     use loadline_core::{
-        record::{PhaseKind, Sample},
+        record::{Sample, StageKind},
         resources::Usage,
         schedule::Load,
         stage::{Judging, Stage},
@@ -186,7 +186,7 @@ mod tests {
     use super::*;
 
     fn screen(load: Load) -> String {
-        let stage = Stage::new(PhaseKind::Stage, load, Duration::from_secs(10), Judging::Totals);
+        let stage = Stage::new(StageKind::Stage, load, Duration::from_secs(10), Judging::Totals);
         let usage = Usage {
             cpu_used_cores: Some(0.5),
             cpu_quota_cores: Some(2.0),
@@ -203,6 +203,10 @@ mod tests {
         ] {
             dashboard.update(event, None);
         }
+        drawn(&dashboard)
+    }
+
+    fn drawn(dashboard: &Dashboard) -> String {
         let mut terminal = Terminal::new(TestBackend::new(80, 20)).unwrap();
         terminal.draw(|frame| dashboard.draw(frame)).unwrap();
         terminal.backend().to_string()
@@ -220,6 +224,20 @@ mod tests {
             "0.5 of 2 cores (25%)",
             "unknown",
         ] {
+            assert!(screen.contains(part), "{part} in\n{screen}");
+        }
+    }
+
+    #[test]
+    fn an_audit_shows_its_counts_its_rate_and_its_scenarios() {
+        let mut dashboard = Dashboard { deliveries: Some((0, 0)), ..Dashboard::default() };
+        for line in ["audit of cronlite", "Running smoke"] {
+            dashboard.update(Event::Progress(line), Some(line.to_owned()));
+        }
+        dashboard.update(Event::Deliveries { executions: 10, callbacks: 9 }, None);
+        dashboard.update(Event::Deliveries { executions: 30, callbacks: 29 }, None);
+        let screen = drawn(&dashboard);
+        for part in ["30 executions, 29 callbacks", "Callbacks: 20/s", "Running smoke"] {
             assert!(screen.contains(part), "{part} in\n{screen}");
         }
     }

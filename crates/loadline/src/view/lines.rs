@@ -1,7 +1,7 @@
 //! Events as plain lines. Like the reports, they hold aggregates and no request inputs.
 
 use loadline_core::{
-    record::{Mode, Phase, Report, Sample},
+    record::{Mode, Report, Sample, StageRecord},
     stage::{Judging, Stage},
     units::{Rate, counted, show_count, show_duration, show_millis},
 };
@@ -50,7 +50,7 @@ impl Lines {
                     progress(sample, self.seconds, &self.planned, self.ramp_seconds, self.mode)
                 })
             }
-            Event::StageEnded(report) => report.phases.last().map(|phase| verdict(phase, self.mode)),
+            Event::StageEnded(report) => report.stages.last().map(|record| verdict(record, self.mode)),
             Event::Notice(notice) => Some(format!("! {}", printable(notice))),
             Event::Progress(line) => Some(printable(line)),
             _ => None,
@@ -106,19 +106,19 @@ fn progress(sample: &Sample, seconds: f64, planned: &str, ramp: f64, mode: Mode)
     )
 }
 
-fn verdict(phase: &Phase, mode: Mode) -> String {
-    let verdict = match &phase.reason {
-        _ if !phase.kind.is_measured() => String::new(),
+fn verdict(stage: &StageRecord, mode: Mode) -> String {
+    let verdict = match &stage.reason {
+        _ if !stage.kind.is_measured() => String::new(),
         None => "stable".to_owned(),
-        Some(reason) if phase.generator_limit.is_some() => format!("inconclusive: {reason}"),
+        Some(reason) if stage.generator_limit.is_some() => format!("inconclusive: {reason}"),
         Some(reason) => format!("unstable: {reason}"),
     };
     let line = format!(
         "{:<8} {:>9} for {:>4.1} s  p95 {:<8}  {verdict}",
-        phase.name,
-        offered(phase.target_rate, mode),
-        phase.window_seconds,
-        p95(phase.latency.p95_ms),
+        stage.name,
+        offered(stage.target_rate, mode),
+        stage.window_seconds,
+        p95(stage.latency.p95_ms),
     );
     printable(line.trim_end())
 }

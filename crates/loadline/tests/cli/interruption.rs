@@ -30,7 +30,7 @@ fn finished_stages_survive_sigkill() {
     running.signal(Signal::KILL);
     let report = running.wait().report();
     assert!(
-        report["phases"].as_array().unwrap().iter().any(|phase| phase["name"] == "stage" && phase["stable"] == true)
+        report["phases"].as_array().unwrap().iter().any(|stage| stage["name"] == "stage" && stage["stable"] == true)
     );
     assert_eq!((&report["verdict"], &report["safe_capacity"]), (&json!("invalid"), &json!(0.0)));
 }

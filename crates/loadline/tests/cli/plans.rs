@@ -72,8 +72,8 @@ fn think_time_is_waited_but_is_neither_latency_nor_under_the_timeout() {
     let step = "http: '{{ targets.api }}/search?q=x'";
     bench.write(&format!("timeout: 2s\noperations: {{a: {{steps: [{{{step}, think: 2500ms}}, {{{step}}}]}}}}"));
     let report = bench.reports("plan.yaml --rate 5 --duration 1s", 5).remove(0);
-    let phase = &report.phases[0];
-    assert!(phase.ended_at.duration_since(phase.started_at).as_millis() >= 2500);
+    let stage = &report.stages[0];
+    assert!(stage.ended_at.duration_since(stage.started_at).as_millis() >= 2500);
     assert!(report.requests.failed == 0 && report.latency.max_ms.unwrap() < 2500.0);
     assert!(
         report.invalid_reasons.iter().any(|reason| reason.contains("never held")),
@@ -90,7 +90,7 @@ fn a_flow_that_never_reaches_its_last_step_passes_no_objective() {
          \x20   - {http: '{{ targets.api }}/search?q={{ id }}'}\nslo: {errors: 100%}",
     );
     let report = bench.reports("plan.yaml --rate 5 --duration 1s", 4).remove(0);
-    assert!(report.phases[0].breaches.iter().any(|breach| breach.detail.contains("no data")));
+    assert!(report.stages[0].breaches.iter().any(|breach| breach.detail.contains("no data")));
     assert_eq!(report.errors["capture"], bench.shop.seen.lock().unwrap().searches.len() as u64);
 }
 
@@ -100,12 +100,12 @@ fn a_sweep_runs_a_stage_for_each_value_and_expected_failures_break_no_rule() {
     let (code, _, errors) = bench.run("run @sweep.yaml");
     assert!(code == 2 && errors.contains("page-sizes, not-found"), "{errors}");
     let [sweep, missing] = &bench.reports("@sweep.yaml --scenario all --duration 1s", 0)[..] else { panic!() };
-    let stages: Vec<_> = sweep.phases.iter().map(|phase| phase.name.as_str()).collect();
+    let stages: Vec<_> = sweep.stages.iter().map(|stage| stage.name.as_str()).collect();
     assert_eq!(stages, ["limit=10", "limit=100", "limit=1000"]);
     let mut limits: Vec<_> = bench.shop.seen.lock().unwrap().searches.iter().map(|q| q["limit"].clone()).collect();
     limits.dedup();
     assert_eq!(limits, ["10", "100", "1000"]);
-    assert!(missing.requests.failed > 0 && missing.phases[0].breaches.is_empty());
+    assert!(missing.requests.failed > 0 && missing.stages[0].breaches.is_empty());
     assert_eq!((sweep.safe_capacity, missing.safe_capacity), (0.0, 0.0));
 }
 

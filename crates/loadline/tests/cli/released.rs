@@ -22,7 +22,9 @@ fn assert_kept(saved: &Value, read: &Value, path: &str) {
     match (saved, read) {
         // They have become objectives, which the snapshots show.
         _ if path.ends_with(".rules.latency") => {}
-        (Value::String(text), _) if text.starts_with("HIST") => assert_eq!(histogram(saved), histogram(read), "at {path}"),
+        (Value::String(text), _) if text.starts_with("HIST") => {
+            assert_eq!(histogram(saved), histogram(read), "at {path}")
+        }
         (Value::Object(saved), _) => {
             saved.iter().for_each(|(key, value)| assert_kept(value, &read[key], &format!("{path}.{key}")))
         }

@@ -31,7 +31,7 @@ fn reports(ended: &Ended) -> Vec<Value> {
         // A histogram has more than one encoding, so those are compared by their percentiles.
         let plain = |json: &str| json.lines().filter(|line| !line.contains("\"HISTF")).collect::<Vec<_>>().join("\n");
         assert_eq!(plain(&report_json(record)), plain(&text));
-        assert!(record.measured_phases().all(|phase| Latency::of(&phase.total()) == phase.latency));
+        assert!(record.measured_stages().all(|stage| Latency::of(&stage.total()) == stage.latency));
         for name in ["report.json", "samples.csv", "summary.md"] {
             let text = fs::read_to_string(run.join(name)).expect("the run wrote this file");
             for private in ["://", "load-test-query", "/site/", "fixture text"] {

@@ -1,5 +1,5 @@
 use loadline::starter::Starter;
-use loadline_config::yaml::Source;
+use loadline_config::yaml::YamlFile;
 use loadline_net::Request;
 use loadline_plan::Plan;
 
@@ -12,7 +12,7 @@ fn sent(command: &str, secrets: &[(&str, &str)]) -> Request {
     assert_eq!(names, secrets.iter().map(|(name, _)| *name).collect::<Vec<_>>());
     assert!(secrets.iter().all(|(_, value)| !starter.text.contains(value)), "{}", starter.text);
     let environment = |name: &str| secrets.iter().find(|secret| secret.0 == name).map(|secret| secret.1.to_owned());
-    first_request(&Plan::from_source(&Source::new("plan.yaml", &starter.text), &environment).unwrap())
+    first_request(&Plan::from_source(&YamlFile::new("plan.yaml", &starter.text), &environment).unwrap())
 }
 
 #[test]

@@ -4,10 +4,10 @@ use crate::{
     tally::{OperationTally, Tally},
 };
 
-fn stage(kind: PhaseKind, rate: f64, seconds: f64, millis: u64, breach: Option<Signal>) -> Phase {
+fn stage(kind: StageKind, rate: f64, seconds: f64, millis: u64, breach: Option<Signal>) -> StageRecord {
     let mut tally = Tally::default();
     (0..200).for_each(|_| tally.succeed(Duration::from_millis(millis)));
-    Phase {
+    StageRecord {
         kind,
         target_rate: Some(Rate::clamped(rate)),
         achieved_rate: rate,
@@ -16,28 +16,32 @@ fn stage(kind: PhaseKind, rate: f64, seconds: f64, millis: u64, breach: Option<S
         stable: breach.is_none(),
         breaches: breach.map(|signal| Breach::new(signal, "too slow")).into_iter().collect(),
         operations: vec![OperationTally { tally, ..OperationTally::named("get") }],
-        ..Phase::default()
+        ..StageRecord::default()
     }
 }
 
 /// Stable at 390/s with a p95 of 18 ms. Its edge at 400/s breaks `edge`.
 fn discovery(edge: Signal) -> Report {
-    let phases = vec![
-        stage(PhaseKind::Stage, 100.0, 2.0, 10, None),
-        stage(PhaseKind::Stage, 200.0, 2.0, 12, None),
-        stage(PhaseKind::Stage, 400.0, 2.0, 40, Some(edge)),
-        stage(PhaseKind::Recovery, 250.0, 2.0, 12, None),
-        stage(PhaseKind::Refine, 300.0, 2.0, 16, None),
-        stage(PhaseKind::Confirm, 390.0, 15.0, 18, None),
+    let stages = vec![
+        stage(StageKind::Stage, 100.0, 2.0, 10, None),
+        stage(StageKind::Stage, 200.0, 2.0, 12, None),
+        stage(StageKind::Stage, 400.0, 2.0, 40, Some(edge)),
+        stage(StageKind::Recovery, 250.0, 2.0, 12, None),
+        stage(StageKind::Refine, 300.0, 2.0, 16, None),
+        stage(StageKind::Confirm, 390.0, 15.0, 18, None),
     ];
-    let mut report = Report { profile: Profile::Discover, sizing: true, phases, ..Report::default() };
-    conclude(&mut report, &Finding { stable: Some(5), unstable: Some(2), ..Finding::default() }, Ending::Finished);
+    let mut report = Report { profile: Profile::Discover, sizing: true, stages, ..Report::default() };
+    conclude(
+        &mut report,
+        &SearchResult { stable: Some(5), unstable: Some(2), ..SearchResult::default() },
+        Ending::Finished,
+    );
     report
 }
 
-fn steady(profile: Profile, phase: Phase) -> Report {
-    let mut report = Report { profile, phases: vec![phase], ..Report::default() };
-    let finding = fixed_finding(&report.phases);
+fn steady(profile: Profile, stage: StageRecord) -> Report {
+    let mut report = Report { profile, stages: vec![stage], ..Report::default() };
+    let finding = fixed_finding(&report.stages);
     conclude(&mut report, &finding, Ending::Finished);
     report
 }
@@ -75,16 +79,16 @@ fn an_error_objective_leaves_the_relative_latency_rule_in_force() {
 
 #[test]
 fn a_fixed_run_passes_or_fails_on_its_totals() {
-    let passed = steady(Profile::Fixed, stage(PhaseKind::Stage, 100.0, 2.0, 30, None));
+    let passed = steady(Profile::Fixed, stage(StageKind::Stage, 100.0, 2.0, 30, None));
     assert_eq!(under(&passed, "p95=20ms").verdict, Verdict::Failed);
-    let mut failed = steady(Profile::Fixed, stage(PhaseKind::Stage, 100.0, 2.0, 30, Some(Signal::Slo)));
+    let mut failed = steady(Profile::Fixed, stage(StageKind::Stage, 100.0, 2.0, 30, Some(Signal::Slo)));
     failed.rules = Rules::default().with_slo(&"p95=20ms".parse().unwrap());
     assert_eq!(under(&failed, "p95=40ms").verdict, Verdict::Passed);
 }
 
 #[test]
 fn a_soak_fails_on_two_slow_intervals_that_its_totals_hide() {
-    let mut report = steady(Profile::Soak, stage(PhaseKind::Stage, 100.0, 600.0, 10, None));
+    let mut report = steady(Profile::Soak, stage(StageKind::Stage, 100.0, 600.0, 10, None));
     let sample = |p95| Sample {
         seconds: 1.0,
         achieved_rate: 100.0,
@@ -99,8 +103,9 @@ fn a_soak_fails_on_two_slow_intervals_that_its_totals_hide() {
 
 #[test]
 fn a_soak_that_was_left_early_cannot_pass() {
-    let phase = Phase { window_seconds: 20.0, ..stage(PhaseKind::Stage, 100.0, 600.0, 30, Some(Signal::Latency)) };
-    let report = under(&steady(Profile::Soak, phase), "p95=1s");
+    let stage =
+        StageRecord { window_seconds: 20.0, ..stage(StageKind::Stage, 100.0, 600.0, 30, Some(Signal::Latency)) };
+    let report = under(&steady(Profile::Soak, stage), "p95=1s");
     assert_eq!(report.verdict, Verdict::Invalid);
     assert!(report.invalid_reasons[0].contains("left early"));
 }
@@ -110,7 +115,7 @@ fn what_cannot_be_judged_is_refused() {
     let valid = discovery(Signal::Latency);
     for (report, refusal) in [
         (Report { verdict: Verdict::Invalid, ..valid.clone() }, Unjudgeable::Invalid),
-        (Report { phases: Vec::new(), ..valid.clone() }, Unjudgeable::NoHistograms),
+        (Report { stages: Vec::new(), ..valid.clone() }, Unjudgeable::NoHistograms),
         (Report { mode: Mode::Closed, ..valid.clone() }, Unjudgeable::ClosedLoop),
         (under(&valid, "p95=1s"), Unjudgeable::NotOriginal),
     ] {

@@ -6,11 +6,11 @@ use super::StageJudge;
 use crate::{
     judge::{
         baseline::{Segments, samples_needed, spread},
-        blocks::{Blocks, Evidence},
+        blocks::{Blocks, Support},
         traffic::breaches_of,
         warming::Warming,
     },
-    record::PhaseKind,
+    record::StageKind,
     resources::{Observation, StageUsage},
     rules::{Breach, Signal},
     stage::{Busy, Leaving, Until},
@@ -120,14 +120,14 @@ impl StageJudge {
         let backlog = self.growing_backlog();
         let is_calm = backlog.is_none() && !self.work.is_saturated();
         self.sequential.is_passing =
-            is_calm && evidence >= Evidence::Kept && self.resource_breaches(&self.stage_usages()).is_empty();
+            is_calm && evidence >= Support::Kept && self.resource_breaches(&self.stage_usages()).is_empty();
         let grows_plainly = self.sequential.blocks.backlog_grows_steadily()
             || (self.elapsed >= self.stage.ramp + SHORTFALL_TIME
                 && self.backlog.shortfall(self.filling_time()) > Some(CLEAR_SHORTFALL));
         let is_shown = match until {
             // A cold target may break any rule. That is why it is warmed.
             Until::Warm | Until::Recovered => is_calm && !self.sequential.warming.is_still_warming(),
-            _ if evidence == Evidence::ClearlyBroken => return self.breaches = breaches_of(tests),
+            _ if evidence == Support::ClearlyBroken => return self.breaches = breaches_of(tests),
             _ if backlog.is_some() && grows_plainly => {
                 return self.breaches.extend(backlog);
             }
@@ -135,12 +135,12 @@ impl StageJudge {
             Until::Sampled => self.is_sampled(),
             Until::Passing => true,
             Until::Decided => {
-                evidence == Evidence::ClearlyKept
+                evidence == Support::ClearlyKept
                     && !self.backlog.may_be_growing(self.filling_time())
                     && self.untested().is_empty()
             }
         };
-        let is_varied = self.stage.kind == PhaseKind::Confirm && spread(&self.total.latency) > 1.0;
+        let is_varied = self.stage.kind == StageKind::Confirm && spread(&self.total.latency) > 1.0;
         let longer = self.stage.ramp + least.saturating_sub(self.stage.ramp).mul_f64(VARIED_HOLD);
         let least =
             if is_varied { longer.min(self.window.saturating_sub(Duration::from_secs(1))).max(least) } else { least };
@@ -177,7 +177,7 @@ impl StageJudge {
             return failed_at.is_none_or(|at| self.has_measured_overload(at, until)).then_some(Leaving::Withdraw);
         }
         // Waiting for flows to end would leave the target idle for as long as they pause. The last stage must wait.
-        let overlaps = !self.stage.ramp.is_zero() && self.stage.kind != PhaseKind::Proof;
+        let overlaps = !self.stage.ramp.is_zero() && self.stage.kind != StageKind::Proof;
         match overlaps {
             true => (has_passed || (is_passing && self.elapsed >= self.window)).then_some(Leaving::Overlap),
             false => has_passed.then_some(Leaving::Drain),

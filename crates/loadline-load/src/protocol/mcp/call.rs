@@ -20,13 +20,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     CLASSES, McpServer, NOT_MCP, UNKNOWN_TOOL,
     detect::Detections,
-    message::Call,
-    pool::{Pool, Pools},
-    session::Session,
+    message::RpcRequest,
+    pool::{Pools, SessionPool},
+    session::McpSession,
 };
 use crate::{
     Operation, Step,
-    executor::{Executor, Run},
+    executor::{Executor, OperationRun},
     protocol::{Held, PrepareError, Protocol, Purpose, Server, http::render},
 };
 
@@ -56,7 +56,13 @@ impl Protocol for McpCall {
         self.server.request()
     }
 
-    async fn run(&self, executor: &Executor, step: &Step, trace: &Trace, run: &mut Run<'_>) -> Result<(), Failure> {
+    async fn run(
+        &self,
+        executor: &Executor,
+        step: &Step,
+        trace: &Trace,
+        run: &mut OperationRun<'_>,
+    ) -> Result<(), Failure> {
         // Boxed, so that a plain request does not carry a call's state.
         Box::pin(self.call(executor, step, trace, run)).await
     }
@@ -125,7 +131,13 @@ fn pools(executor: &Executor) -> &Pools {
 }
 
 impl McpCall {
-    async fn call(&self, executor: &Executor, step: &Step, trace: &Trace, run: &mut Run<'_>) -> Result<(), Failure> {
+    async fn call(
+        &self,
+        executor: &Executor,
+        step: &Step,
+        trace: &Trace,
+        run: &mut OperationRun<'_>,
+    ) -> Result<(), Failure> {
         let (client, bearer) = (&executor.client, run.bearer.take());
         let base = self.base(bearer.clone(), &mut run.values)?;
         let pool = match pools(executor).known(&self.server) {
@@ -162,17 +174,17 @@ impl McpCall {
     }
 
     /// `input` is the rendered arguments or URI.
-    fn message(&self, pool: &Pool, session: &Session, input: &[u8]) -> Result<Call, Failure> {
+    fn message(&self, pool: &SessionPool, session: &McpSession, input: &[u8]) -> Result<RpcRequest, Failure> {
         let revision = session.revision();
         Ok(match &self.method {
-            Method::ListTools => Call::new(revision, "tools/list", &[]),
+            Method::ListTools => RpcRequest::new(revision, "tools/list", &[]),
             Method::CallTool { name, .. } => {
                 pool.detected.tool(name).map_err(|error| Failure::because(UNKNOWN_TOOL, error))?.call(revision, input)
             }
             Method::ReadResource { .. } => {
-                Call::named(revision, "resources/read", "uri", &String::from_utf8_lossy(input), None)
+                RpcRequest::named(revision, "resources/read", "uri", &String::from_utf8_lossy(input), None)
             }
-            Method::GetPrompt { name, .. } => Call::named(revision, "prompts/get", "name", name, Some(input)),
+            Method::GetPrompt { name, .. } => RpcRequest::named(revision, "prompts/get", "name", name, Some(input)),
         })
     }
 
@@ -192,12 +204,12 @@ impl McpCall {
     }
 }
 
-impl Held for Session {
+impl Held for McpSession {
     fn lost(&mut self) -> LocalBoxFuture<'_, Failure> {
-        Box::pin(Session::lost(self))
+        Box::pin(McpSession::lost(self))
     }
 
     fn close(self: Box<Self>) -> LocalBoxFuture<'static, ()> {
-        Box::pin(Session::close(*self))
+        Box::pin(McpSession::close(*self))
     }
 }

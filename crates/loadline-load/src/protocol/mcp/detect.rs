@@ -14,15 +14,15 @@ use tokio::sync::OnceCell;
 
 use super::{
     background::Background,
-    message::{Call, Verdict, invalid},
-    session::Session,
+    message::{ReplyKind, RpcRequest, invalid},
+    session::McpSession,
     stdio::Process,
     streamable::StreamSupport,
     tool::{Prompt, Tool, list},
 };
 use crate::protocol::{
     PrepareError, Server,
-    mcp::{Command, McpServer, Revision, Sessions, Transport},
+    mcp::{McpServer, Revision, ServerCommand, Sessions, Transport},
 };
 
 /// Errors that only a stateless server gives: a header that does not match, and a missing capability.
@@ -135,7 +135,7 @@ impl Detector<'_> {
         let mut failures: Vec<(Transport, Failure)> = Vec::new();
         for (transport, revision) in attempts {
             let greeted = self.in_time(async {
-                let session = Session::over_http(self.background, transport, base, revision).await?;
+                let session = McpSession::over_http(self.background, transport, base, revision).await?;
                 Ok((self.greet(&session).await?, session))
             });
             match greeted.await {
@@ -153,12 +153,12 @@ impl Detector<'_> {
         Err(Failure::because(super::NOT_MCP, tried.join("; ")))
     }
 
-    pub async fn over_stdio(&self, command: &Command) -> Result<Detected, Failure> {
+    pub async fn over_stdio(&self, command: &ServerCommand) -> Result<Detected, Failure> {
         let mut process = self.start(command)?;
         let mut revisions = self.revisions().peekable();
         let failure = loop {
             let revision = revisions.next().expect("the loop ends with the last revision");
-            let session = Session::over_stdio(self.background, process.clone(), revision);
+            let session = McpSession::over_stdio(self.background, process.clone(), revision);
             match self.in_time(self.greet(&session)).await {
                 Ok(greeting) => return self.survey(Transport::Stdio, greeting, session, Some(process)).await,
                 Err(failure) if revisions.peek().is_none() => break failure,
@@ -177,7 +177,7 @@ impl Detector<'_> {
         })
     }
 
-    fn start(&self, command: &Command) -> Result<Arc<Process>, Failure> {
+    fn start(&self, command: &ServerCommand) -> Result<Arc<Process>, Failure> {
         let process = Process::start(command, self.background.max_message).map(Arc::new);
         process.map_err(|error| Failure::because(super::NOT_MCP, format_args!("it cannot be started: {error}")))
     }
@@ -193,7 +193,7 @@ impl Detector<'_> {
     }
 
     /// Succeeds if the server speaks the session's era.
-    async fn greet(&self, session: &Session) -> Result<Introduction, Failure> {
+    async fn greet(&self, session: &McpSession) -> Result<Introduction, Failure> {
         let (client, trace, asked) = (&self.background.client, Trace::default(), session.revision());
         if !asked.is_stateless() {
             let greeting = session.initialize(client, &trace).await?;
@@ -205,8 +205,8 @@ impl Detector<'_> {
                 _ => Ok(Introduction::new(&greeting.server_info, &greeting.capabilities)),
             };
         }
-        let reply = session.request(client, &Call::new(asked, "server/discover", &[]), &trace).await?;
-        if matches!(reply.verdict, Verdict::Error(code) if STATELESS_ERRORS.contains(&code)) {
+        let reply = session.request(client, &RpcRequest::new(asked, "server/discover", &[]), &trace).await?;
+        if matches!(reply.verdict, ReplyKind::Error(code) if STATELESS_ERRORS.contains(&code)) {
             return Ok(Introduction::default());
         }
         let result: Value = reply.parse()?;
@@ -221,7 +221,7 @@ impl Detector<'_> {
         &self,
         transport: Transport,
         Introduction { name, has_prompts }: Introduction,
-        session: Session,
+        session: McpSession,
         process: Option<Arc<Process>>,
     ) -> Result<Detected, Failure> {
         let tools = self.in_time(Tool::list(&session, &self.background.client)).await;

@@ -10,35 +10,35 @@ use bytes::Bytes;
 use loadline_net::{Failure, lock};
 use tokio::sync::oneshot;
 
-use super::message::{Incoming, Reply};
+use super::message::{Incoming, RpcReply};
 
 #[derive(Default)]
 pub struct Inbox(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    waiting: HashMap<u64, oneshot::Sender<Result<Reply, Failure>>>,
+    waiting: HashMap<u64, oneshot::Sender<Result<RpcReply, Failure>>>,
     /// Why no more replies will come.
     closed: Option<Failure>,
 }
 
 /// Dropping it stops waiting.
-pub struct Expected<'a> {
+pub struct AwaitedReply<'a> {
     inbox: &'a Inbox,
     id: u64,
-    reply: oneshot::Receiver<Result<Reply, Failure>>,
+    reply: oneshot::Receiver<Result<RpcReply, Failure>>,
 }
 
 impl Inbox {
     /// Before the call is sent, since its reply may overtake everything else.
-    pub fn expect(&self, id: u64) -> Result<Expected<'_>, Failure> {
+    pub fn expect(&self, id: u64) -> Result<AwaitedReply<'_>, Failure> {
         let mut state = self.state();
         if let Some(failure) = &state.closed {
             return Err(failure.clone());
         }
         let (sender, reply) = oneshot::channel();
         state.waiting.insert(id, sender);
-        Ok(Expected { inbox: self, id, reply })
+        Ok(AwaitedReply { inbox: self, id, reply })
     }
 
     /// Hands a reply to its call. For a request of the server's, returns the answer to send.
@@ -67,13 +67,13 @@ impl Inbox {
     }
 }
 
-impl Expected<'_> {
-    pub async fn reply(mut self) -> Result<Reply, Failure> {
+impl AwaitedReply<'_> {
+    pub async fn reply(mut self) -> Result<RpcReply, Failure> {
         (&mut self.reply).await.expect("a call leaves the inbox only with an outcome")
     }
 }
 
-impl Drop for Expected<'_> {
+impl Drop for AwaitedReply<'_> {
     fn drop(&mut self) {
         self.inbox.state().waiting.remove(&self.id);
     }

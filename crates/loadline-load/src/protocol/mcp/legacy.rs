@@ -5,12 +5,12 @@ use std::{cell::RefCell, rc::Rc};
 use loadline_net::{Client, Failure, Request, Trace};
 
 use super::{
-    message::{Call, Reply, invalid},
-    session::{Link, with_body},
+    message::{RpcReply, RpcRequest, invalid},
+    session::{SessionTransport, with_body},
 };
 use crate::protocol::sse;
 
-impl Link {
+impl SessionTransport {
     /// Opens the stream, and points `post` at the endpoint that it names.
     pub async fn connect_legacy(self: &Rc<Self>, post: &RefCell<Request>) -> Result<(), Failure> {
         let mut events = self.get(post, None).await?;
@@ -44,9 +44,9 @@ impl Link {
         &self,
         post: &RefCell<Request>,
         client: &Client,
-        call: &Call,
+        call: &RpcRequest,
         trace: &Trace,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<RpcReply, Failure> {
         let expected = self.inbox.expect(call.id)?;
         let request = with_body(post, call.body.clone());
         let response = client.send(&request, trace).await?;

@@ -36,7 +36,7 @@ const SHOWN_CHARS: usize = 300;
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
 /// A request, ready to send.
-pub struct Call {
+pub struct RpcRequest {
     pub id: u64,
     pub method: &'static str,
     pub body: Bytes,
@@ -44,7 +44,7 @@ pub struct Call {
     pub mirrored: Vec<(HeaderName, HeaderValue)>,
 }
 
-impl Call {
+impl RpcRequest {
     /// `members` are the pieces of the text between the braces of `params`.
     pub fn new(revision: Revision, method: &'static str, members: &[&[u8]]) -> Self {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
@@ -97,7 +97,7 @@ pub fn header_value(text: &str) -> HeaderValue {
 }
 
 pub enum Incoming {
-    Reply(Reply),
+    Reply(RpcReply),
     /// The server asked something, and this is the answer to send.
     Answer(Bytes),
     /// The first message of a stateless subscription.
@@ -107,16 +107,16 @@ pub enum Incoming {
 }
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct RpcReply {
     /// `None` for an id that cannot be one of ours.
     pub id: Option<u64>,
     pub read_at: Instant,
-    pub verdict: Verdict,
+    pub verdict: ReplyKind,
     pub message: Bytes,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum ReplyKind {
     Complete,
     ToolError,
     InputRequired,
@@ -186,23 +186,23 @@ impl Incoming {
             (Some(_), Some(id), ..) => return answer(id, r#""error":{"code":-32601,"message":"Method not found"}"#),
             (Some("notifications/subscriptions/acknowledged"), ..) => return Self::Acknowledged,
             (Some(_), ..) | (None, _, None, None) => return Self::Other,
-            (None, _, Some(Object(Code { code })), _) => Verdict::Error(code),
+            (None, _, Some(Object(Code { code })), _) => ReplyKind::Error(code),
             (None, _, None, Some(Object(flags))) => match flags.result_type.as_ref().map(|text| &*text.0) {
-                None | Some("complete") if flags.is_error == Some(true) => Verdict::ToolError,
-                None | Some("complete") => Verdict::Complete,
-                Some("input_required") => Verdict::InputRequired,
-                Some(_) => Verdict::Unknown,
+                None | Some("complete") if flags.is_error == Some(true) => ReplyKind::ToolError,
+                None | Some("complete") => ReplyKind::Complete,
+                Some("input_required") => ReplyKind::InputRequired,
+                Some(_) => ReplyKind::Unknown,
             },
         };
         let id = id.and_then(|id| id.get().parse().ok());
-        Self::Reply(Reply { id, read_at, verdict, message })
+        Self::Reply(RpcReply { id, read_at, verdict, message })
     }
 }
 
-impl Reply {
+impl RpcReply {
     /// On an HTTP response of its own, an error answers the request whatever its id.
-    pub fn answers(&self, call: &Call) -> bool {
-        self.id == Some(call.id) || matches!(self.verdict, Verdict::Error(_))
+    pub fn answers(&self, call: &RpcRequest) -> bool {
+        self.id == Some(call.id) || matches!(self.verdict, ReplyKind::Error(_))
     }
 
     pub fn succeeded(&self) -> Result<(), Failure> {
@@ -212,11 +212,11 @@ impl Reply {
             text.chars().take(SHOWN_CHARS).collect::<String>()
         };
         Err(match self.verdict {
-            Verdict::Complete => return Ok(()),
-            Verdict::ToolError => Failure::because(super::TOOL_ERROR, quote("/result/content/0/text")),
-            Verdict::InputRequired => Failure::from(super::INPUT_REQUIRED),
-            Verdict::Unknown => invalid("the result is not of the type `complete`"),
-            Verdict::Error(code) => {
+            ReplyKind::Complete => return Ok(()),
+            ReplyKind::ToolError => Failure::because(super::TOOL_ERROR, quote("/result/content/0/text")),
+            ReplyKind::InputRequired => Failure::from(super::INPUT_REQUIRED),
+            ReplyKind::Unknown => invalid("the result is not of the type `complete`"),
+            ReplyKind::Error(code) => {
                 Failure::because(super::JSONRPC_ERROR, format!("{code}, {}", quote("/error/message")))
             }
         })

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use super::{
     background::Background,
     detect::{Detected, Detector},
-    session::Session,
+    session::McpSession,
 };
 use crate::{
     Context,
@@ -26,10 +26,10 @@ pub struct Pools {
     shard: Shard,
     background: Rc<Background>,
     /// Steps that name the same server share its pool.
-    pools: RefCell<Vec<(Arc<McpServer>, Rc<Pool>)>>,
+    pools: RefCell<Vec<(Arc<McpServer>, Rc<SessionPool>)>>,
 }
 
-pub struct Pool {
+pub struct SessionPool {
     pub detected: Arc<Detected>,
     background: Rc<Background>,
     /// Taken in turn, each by any number of calls at once. Empty when each call has a session of its own.
@@ -39,7 +39,7 @@ pub struct Pool {
 
 #[derive(Default)]
 struct PoolSlot {
-    session: RefCell<Option<Rc<Session>>>,
+    session: RefCell<Option<Rc<McpSession>>>,
     /// Held by the one call that is opening the session anew.
     opening: Mutex<()>,
 }
@@ -49,12 +49,12 @@ impl Pools {
         Self { background: Background::new(&context.network, timeout), context, shard, pools: RefCell::default() }
     }
 
-    pub fn known(&self, server: &Arc<McpServer>) -> Option<Rc<Pool>> {
+    pub fn known(&self, server: &Arc<McpServer>) -> Option<Rc<SessionPool>> {
         self.pools.borrow().iter().find(|(known, _)| Arc::ptr_eq(known, server)).map(|(_, pool)| pool.clone())
     }
 
     /// Detects the server, unless another step or thread has. `base` is its rendered request, if it has a URL.
-    pub async fn meet(&self, server: &Arc<McpServer>, base: Option<&Request>) -> Result<Rc<Pool>, Failure> {
+    pub async fn meet(&self, server: &Arc<McpServer>, base: Option<&Request>) -> Result<Rc<SessionPool>, Failure> {
         let detect = || async {
             let detector = Detector { server, background: &self.background };
             match &server.endpoint {
@@ -72,7 +72,7 @@ impl Pools {
                 Sessions::Pooled(count) => self.shard.share(count.into()).max(1),
             };
             let slots = (0..slots).map(|_| PoolSlot::default()).collect();
-            Rc::new(Pool { detected, background: self.background.clone(), slots, turn: Cell::new(0) })
+            Rc::new(SessionPool { detected, background: self.background.clone(), slots, turn: Cell::new(0) })
         });
         if !pools.iter().any(|(known, _)| Arc::ptr_eq(known, server)) {
             pools.push((server.clone(), pool.clone()));
@@ -86,7 +86,7 @@ impl Pools {
     }
 }
 
-impl Pool {
+impl SessionPool {
     /// Opens the pooled sessions, so that no call pays for one.
     pub async fn fill(&self, client: &Client, base: Option<&Request>) -> Result<(), Failure> {
         for slot in &self.slots {
@@ -97,14 +97,19 @@ impl Pool {
     }
 
     /// The next pooled session, if it is open.
-    pub fn ready(&self) -> Option<Rc<Session>> {
+    pub fn ready(&self) -> Option<Rc<McpSession>> {
         let session = self.slots.get(self.turn.get())?.open()?;
         self.turn.set((self.turn.get() + 1) % self.slots.len());
         Some(session)
     }
 
     /// A session for one call, when none is [`Self::ready`].
-    pub async fn open(&self, client: &Client, base: Option<&Request>, trace: &Trace) -> Result<Rc<Session>, Failure> {
+    pub async fn open(
+        &self,
+        client: &Client,
+        base: Option<&Request>,
+        trace: &Trace,
+    ) -> Result<Rc<McpSession>, Failure> {
         match self.slots.get(self.turn.get()) {
             Some(slot) => {
                 self.turn.set((self.turn.get() + 1) % self.slots.len());
@@ -115,14 +120,14 @@ impl Pool {
     }
 
     /// A session that makes no call, and ends when its stream does.
-    pub async fn idle(&self, client: &Client, base: Option<&Request>, trace: &Trace) -> Result<Session, Failure> {
+    pub async fn idle(&self, client: &Client, base: Option<&Request>, trace: &Trace) -> Result<McpSession, Failure> {
         let session = self.connect(client, base, trace).await?;
         session.idle(trace).await?;
         trace.stop(Instant::now());
         Ok(session)
     }
 
-    async fn slot(&self, slot: &PoolSlot, client: &Client, base: Option<&Request>) -> Result<Rc<Session>, Failure> {
+    async fn slot(&self, slot: &PoolSlot, client: &Client, base: Option<&Request>) -> Result<Rc<McpSession>, Failure> {
         let _turn = slot.opening.lock().await;
         if let Some(session) = slot.open() {
             return Ok(session);
@@ -132,19 +137,24 @@ impl Pool {
         Ok(session)
     }
 
-    async fn listening(&self, client: &Client, base: Option<&Request>, trace: &Trace) -> Result<Rc<Session>, Failure> {
+    async fn listening(
+        &self,
+        client: &Client,
+        base: Option<&Request>,
+        trace: &Trace,
+    ) -> Result<Rc<McpSession>, Failure> {
         let session = self.connect(client, base, trace).await?;
         session.listen(self.detected.offer).await?;
         Ok(Rc::new(session))
     }
 
-    async fn connect(&self, client: &Client, base: Option<&Request>, trace: &Trace) -> Result<Session, Failure> {
+    async fn connect(&self, client: &Client, base: Option<&Request>, trace: &Trace) -> Result<McpSession, Failure> {
         let Detected { transport, revision, process, .. } = &*self.detected;
         if let Some(process) = process {
-            return Ok(Session::over_stdio(&self.background, process.clone(), *revision));
+            return Ok(McpSession::over_stdio(&self.background, process.clone(), *revision));
         }
         let base = base.expect("a URL is rendered first");
-        let session = Session::over_http(&self.background, *transport, base, *revision).await?;
+        let session = McpSession::over_http(&self.background, *transport, base, *revision).await?;
         if !revision.is_stateless() {
             session.initialize(client, trace).await?;
         }
@@ -153,7 +163,7 @@ impl Pool {
 }
 
 impl PoolSlot {
-    fn open(&self) -> Option<Rc<Session>> {
+    fn open(&self) -> Option<Rc<McpSession>> {
         self.session.borrow().clone().filter(|session| !session.has_ended())
     }
 }

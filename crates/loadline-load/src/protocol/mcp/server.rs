@@ -23,17 +23,17 @@ pub struct McpServer {
 pub enum Endpoint {
     /// A GET that has the URL, and the headers that go with every message.
     Url(Box<RequestTemplate>),
-    Command(Command),
+    Command(ServerCommand),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Command {
+pub struct ServerCommand {
     pub program: String,
     pub arguments: Vec<String>,
     pub directory: PathBuf,
 }
 
-impl Command {
+impl ServerCommand {
     /// Splits words as a shell does, and does nothing else that a shell would.
     pub fn parse(text: &str, directory: PathBuf) -> Result<Self, &'static str> {
         let mut words = shlex::split(text).ok_or("a quote in the command is not closed")?.into_iter();

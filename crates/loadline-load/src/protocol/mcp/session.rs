@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     background::Background,
     inbox::Inbox,
-    message::{self, Call, Reply, invalid},
+    message::{self, RpcReply, RpcRequest, invalid},
     stdio::Process,
 };
 use crate::protocol::{
@@ -25,10 +25,10 @@ use crate::protocol::{
 };
 
 /// Dropping it ends the session, and tells the server so.
-pub struct Session(pub(super) Rc<Link>);
+pub struct McpSession(pub(super) Rc<SessionTransport>);
 
 /// What a session shares with its background tasks.
-pub(super) struct Link {
+pub(super) struct SessionTransport {
     pub background: Rc<Background>,
     pub route: Route,
     pub revision: Cell<Revision>,
@@ -58,7 +58,7 @@ pub struct Greeting {
     pub capabilities: serde_json::Value,
 }
 
-impl Session {
+impl McpSession {
     /// Connects, short of the handshake. `base` has the URL and the user's own headers.
     pub async fn over_http(
         background: &Rc<Background>,
@@ -85,7 +85,7 @@ impl Session {
     }
 
     fn new(background: &Rc<Background>, route: Route, revision: Revision) -> Self {
-        Self(Rc::new(Link {
+        Self(Rc::new(SessionTransport {
             background: background.clone(),
             route,
             revision: Cell::new(revision),
@@ -101,7 +101,8 @@ impl Session {
 
     /// The handshake. The session takes the revision that the server answers with.
     pub async fn initialize(&self, client: &Client, trace: &Trace) -> Result<Greeting, Failure> {
-        let greeting: Greeting = self.request(client, &Call::initialize(self.revision()), trace).await?.parse()?;
+        let greeting: Greeting =
+            self.request(client, &RpcRequest::initialize(self.revision()), trace).await?.parse()?;
         let revision = greeting.protocol_version.parse().ok().filter(|revision: &Revision| !revision.is_stateless());
         let unknown =
             || invalid(format_args!("the server chose the unknown revision {:.40}", greeting.protocol_version));
@@ -119,7 +120,7 @@ impl Session {
     }
 
     /// Stops the clock at the reply. Dropping it before then cancels the call.
-    pub async fn request(&self, client: &Client, call: &Call, trace: &Trace) -> Result<Reply, Failure> {
+    pub async fn request(&self, client: &Client, call: &RpcRequest, trace: &Trace) -> Result<RpcReply, Failure> {
         let mut unanswered = Unanswered { link: &self.0, id: Some(call.id).filter(|_| !call.is_initialize()) };
         let reply = match &self.0.route {
             Route::Streamable(post) => self.0.request_streamable(post, client, call, trace).await,
@@ -156,13 +157,13 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for McpSession {
     fn drop(&mut self) {
         self.0.ended.cancel();
     }
 }
 
-impl Link {
+impl SessionTransport {
     fn adopt(&self, revision: Revision) {
         self.revision.set(revision);
         if let Route::Streamable(post) = &self.route {
@@ -250,7 +251,7 @@ pub(super) fn without_body(post: &RefCell<Request>, method: Method) -> Request {
 
 /// Tells the server that no one waits for a call any more.
 struct Unanswered<'a> {
-    link: &'a Rc<Link>,
+    link: &'a Rc<SessionTransport>,
     id: Option<u64>,
 }
 

@@ -8,7 +8,7 @@ use loadline_config::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Command, Endpoint, McpCall, McpServer, Method};
+use super::{Endpoint, McpCall, McpServer, Method, ServerCommand};
 use crate::protocol::FromSpec;
 
 /// A call to an MCP server. Checks and captures read the call's `result`.
@@ -56,7 +56,7 @@ impl McpSpec {
             }
             (None, Some(command)) if self.headers.is_empty() && self.auth.is_none() => {
                 let text = command.span.holding(scope.constant(command.text())?);
-                Endpoint::Command(text.parse_with(|text| Command::parse(text, scope.source().beside(".")))?)
+                Endpoint::Command(text.parse_with(|text| ServerCommand::parse(text, scope.source().beside(".")))?)
             }
             (None, Some(command)) => return Err(command.error("a command takes neither `headers` nor `auth`")),
             _ => return Err(span.error("give the server's `url` or its `command`, and not both")),

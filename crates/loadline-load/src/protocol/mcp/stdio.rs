@@ -19,9 +19,9 @@ use tokio::sync::mpsc;
 
 use super::{
     inbox::Inbox,
-    message::{Call, Reply},
+    message::{RpcReply, RpcRequest},
 };
-use crate::protocol::mcp::Command;
+use crate::protocol::mcp::ServerCommand;
 
 /// Messages that may wait for a server that has stopped reading. Further calls wait in their own tasks.
 const QUEUE: usize = 1024;
@@ -43,7 +43,7 @@ struct Group(Child);
 
 impl Process {
     /// `limit` is the most bytes in one message.
-    pub fn start(command: &Command, limit: u64) -> io::Result<Self> {
+    pub fn start(command: &ServerCommand, limit: u64) -> io::Result<Self> {
         let mut child = process::Command::new(&command.program);
         child.args(&command.arguments).current_dir(&command.directory);
         // In a group of its own, Ctrl-C does not kill it under the calls in flight.
@@ -66,7 +66,7 @@ impl Process {
         self.group.0.id()
     }
 
-    pub async fn request(&self, call: &Call, trace: &Trace) -> Result<Reply, Failure> {
+    pub async fn request(&self, call: &RpcRequest, trace: &Trace) -> Result<RpcReply, Failure> {
         let expected = self.inbox.expect(call.id)?;
         trace.sending(Instant::now());
         self.send(call.body.clone()).await?;

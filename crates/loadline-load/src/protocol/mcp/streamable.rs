@@ -12,8 +12,8 @@ use loadline_net::{Client, Failure, Request, Response, Trace};
 use tokio::time::sleep;
 
 use super::{
-    message::{Call, Incoming, Reply, Verdict, invalid},
-    session::{Link, Route, Session, with_body, without_body},
+    message::{Incoming, ReplyKind, RpcReply, RpcRequest, invalid},
+    session::{McpSession, Route, SessionTransport, with_body, without_body},
 };
 use crate::protocol::sse::{self, Events};
 
@@ -29,14 +29,14 @@ pub enum StreamSupport {
     StaysSilent,
 }
 
-impl Link {
+impl SessionTransport {
     pub async fn request_streamable(
         self: &Rc<Self>,
         post: &RefCell<Request>,
         client: &Client,
-        call: &Call,
+        call: &RpcRequest,
         trace: &Trace,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<RpcReply, Failure> {
         let request = self.post(post, call);
         let mut response = client.send(&request, trace).await?;
         if call.is_initialize() {
@@ -51,9 +51,10 @@ impl Link {
         match (Incoming::read(body, trace.last_byte().unwrap_or_else(Instant::now)), admitted) {
             (Incoming::Reply(reply), Ok(())) if reply.answers(call) => Ok(reply),
             // The stateless revision gives protocol errors these statuses.
-            (Incoming::Reply(reply @ Reply { verdict: Verdict::Error(_), .. }), Err(Failure::Status(400 | 404))) => {
-                Ok(reply)
-            }
+            (
+                Incoming::Reply(reply @ RpcReply { verdict: ReplyKind::Error(_), .. }),
+                Err(Failure::Status(400 | 404)),
+            ) => Ok(reply),
             (_, Err(Failure::Status(status @ 300..400))) => {
                 let location = String::from_utf8_lossy(response.header("location").unwrap_or_default());
                 Err(Failure::because(failure::REDIRECT, format_args!("status {status} to {location}; use that URL")))
@@ -64,7 +65,7 @@ impl Link {
         }
     }
 
-    fn post(&self, post: &RefCell<Request>, call: &Call) -> Request {
+    fn post(&self, post: &RefCell<Request>, call: &RpcRequest) -> Request {
         let mut request = with_body(post, call.body.clone());
         if self.revision.get().is_stateless() {
             request.headers.insert("mcp-method", HeaderValue::from_static(call.method));
@@ -92,9 +93,9 @@ impl Link {
         self: &Rc<Self>,
         post: &RefCell<Request>,
         mut events: Events,
-        call: &Call,
+        call: &RpcRequest,
         trace: &Trace,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<RpcReply, Failure> {
         loop {
             let Some(event) = events.next(trace).await.map_err(sse::broken)? else {
                 events = Box::pin(self.resume(post, events)).await?;
@@ -126,7 +127,7 @@ impl Link {
     }
 }
 
-impl Session {
+impl McpSession {
     fn streamable(&self) -> Option<&RefCell<Request>> {
         match &self.0.route {
             Route::Streamable(post) => Some(post),
@@ -184,8 +185,11 @@ impl Session {
             self.0.depend_on(self.0.get(post, None).await?);
             return Ok(());
         }
-        let call =
-            Call::new(self.revision(), "subscriptions/listen", &[br#""notifications":{"toolsListChanged":true}"#]);
+        let call = RpcRequest::new(
+            self.revision(),
+            "subscriptions/listen",
+            &[br#""notifications":{"toolsListChanged":true}"#],
+        );
         let response = self.0.background.client.send(&self.0.post(post, &call), trace).await?;
         let mut events = match response.status() {
             200 => Events::open(response, self.0.background.max_message)?,

@@ -6,8 +6,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    message::{Call, Verdict, header_value, invalid},
-    session::Session,
+    message::{ReplyKind, RpcRequest, header_value, invalid},
+    session::McpSession,
 };
 use crate::protocol::mcp::Revision;
 
@@ -36,7 +36,7 @@ pub struct Prompt {
 
 /// Every page of the list that `method` gives under `key`. A server that lacks the method has none.
 pub async fn list<T: DeserializeOwned>(
-    session: &Session,
+    session: &McpSession,
     client: &Client,
     method: &'static str,
     key: &str,
@@ -44,9 +44,9 @@ pub async fn list<T: DeserializeOwned>(
     let (mut items, mut cursor) = (Vec::new(), String::new());
     for _ in 0..MOST_PAGES {
         let members = [cursor.as_bytes()];
-        let call = Call::new(session.revision(), method, if cursor.is_empty() { &[] } else { &members });
+        let call = RpcRequest::new(session.revision(), method, if cursor.is_empty() { &[] } else { &members });
         let reply = session.request(client, &call, &Trace::default()).await?;
-        if reply.verdict == Verdict::Error(METHOD_NOT_FOUND) {
+        if reply.verdict == ReplyKind::Error(METHOD_NOT_FOUND) {
             return Ok(items);
         }
         let mut page: Value = reply.parse()?;
@@ -60,7 +60,7 @@ pub async fn list<T: DeserializeOwned>(
 }
 
 impl Tool {
-    pub async fn list(session: &Session, client: &Client) -> Result<Vec<Self>, Failure> {
+    pub async fn list(session: &McpSession, client: &Client) -> Result<Vec<Self>, Failure> {
         let mut tools: Vec<Self> = list(session, client, "tools/list", "tools").await?;
         tools.iter_mut().for_each(|tool| find_mirrored(&tool.input_schema, "", &mut tool.mirrored));
         Ok(tools)
@@ -80,8 +80,8 @@ impl Tool {
         properties(&self.input_schema).map(|(name, _)| (name.as_str(), required.iter().any(|known| known == name)))
     }
 
-    pub(crate) fn call(&self, revision: Revision, arguments: &[u8]) -> Call {
-        let mut call = Call::named(revision, "tools/call", "name", &self.name, Some(arguments));
+    pub(crate) fn call(&self, revision: Revision, arguments: &[u8]) -> RpcRequest {
+        let mut call = RpcRequest::named(revision, "tools/call", "name", &self.name, Some(arguments));
         if revision.is_stateless() && !self.mirrored.is_empty() {
             let arguments: Value = serde_json::from_slice(arguments).unwrap_or_default();
             call.mirrored.extend(self.mirrored.iter().filter_map(

@@ -6,7 +6,7 @@ use futures_util::future::LocalBoxFuture;
 use loadline_core::failure;
 use loadline_net::{Failure, Response, Trace};
 
-use super::{Event, Parser};
+use super::{Parser, SseEvent};
 use crate::protocol::Held;
 
 pub const MEDIA_TYPE: &str = "text/event-stream";
@@ -50,7 +50,7 @@ impl Events {
     }
 
     /// `None` when the server has ended the stream. Safe to cancel.
-    pub async fn next(&mut self, trace: &Trace) -> Result<Option<Event>, Failure> {
+    pub async fn next(&mut self, trace: &Trace) -> Result<Option<SseEvent>, Failure> {
         loop {
             if let Some(event) = self.parser.next_event()? {
                 return Ok(Some(event));

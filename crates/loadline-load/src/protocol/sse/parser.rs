@@ -10,13 +10,13 @@ use loadline_net::Failure;
 const HEARTBEATS: [&str; 4] = ["ping", "heartbeat", "keepalive", "keep-alive"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Event {
+pub struct SseEvent {
     pub name: Bytes,
     /// May be empty under a name of its own, since `event: done` alone is a common end marker.
     pub data: Bytes,
 }
 
-impl Event {
+impl SseEvent {
     pub fn is_heartbeat(&self) -> bool {
         self.data.is_empty() || HEARTBEATS.iter().any(|name| self.name.eq_ignore_ascii_case(name.as_bytes()))
     }
@@ -66,7 +66,7 @@ impl Parser {
         self.retry
     }
 
-    pub fn next_event(&mut self) -> Result<Option<Event>, Failure> {
+    pub fn next_event(&mut self) -> Result<Option<SseEvent>, Failure> {
         while let Some(line) = self.next_line()? {
             if !line.is_empty() {
                 self.field(&line)?;
@@ -127,7 +127,7 @@ impl Parser {
         Ok(())
     }
 
-    fn dispatch(&mut self) -> Option<Event> {
+    fn dispatch(&mut self) -> Option<SseEvent> {
         if let Some(id) = self.pending_id.take() {
             self.last_id = id;
         }
@@ -137,8 +137,8 @@ impl Parser {
             Data::Lines(lines) => lines.into(),
         };
         match mem::take(&mut self.name) {
-            name if !name.is_empty() => Some(Event { name, data }),
-            _ => (!data.is_empty()).then(|| Event { name: Bytes::from_static(b"message"), data }),
+            name if !name.is_empty() => Some(SseEvent { name, data }),
+            _ => (!data.is_empty()).then(|| SseEvent { name: Bytes::from_static(b"message"), data }),
         }
     }
 
@@ -165,7 +165,7 @@ mod tests {
             while let Some(event) = parser.next_event().transpose() {
                 match event {
                     Ok(event) if event.is_heartbeat() => {}
-                    Ok(Event { name, data }) => events.push(String::from_utf8([name, data].join(&b'=')).unwrap()),
+                    Ok(SseEvent { name, data }) => events.push(String::from_utf8([name, data].join(&b'=')).unwrap()),
                     Err(failure) => return (events, Some(failure.class().to_string())),
                 }
             }

@@ -18,11 +18,11 @@ use tokio::time::timeout_at;
 
 use crate::{
     Step,
-    executor::{Executor, Recorder, Run},
+    executor::{Executor, OperationRun, Recorder},
     generator::ThreadStats,
     protocol::{
         http::checked_headers,
-        sse::{self, Event, Events, Until},
+        sse::{self, Events, SseEvent, StreamEnd},
     },
 };
 
@@ -53,11 +53,11 @@ impl Drop for Listening<'_> {
 
 pub(super) async fn read(
     response: Response,
-    until: &Until,
+    until: &StreamEnd,
     executor: &Executor,
     step: &Step,
     trace: &Trace,
-    run: &mut Run<'_>,
+    run: &mut OperationRun<'_>,
 ) -> Result<(), Failure> {
     let (headers, network) = (checked_headers(&response, step), &executor.context.network);
     let events = Events::open(response, network.settings.max_body.unwrap_or(MAX_EVENT))?;
@@ -78,11 +78,11 @@ pub(super) async fn read(
 /// Stops the clock at the stream's end; or at its first event, if how long it lasts is our own choice.
 async fn follow(
     mut events: Events,
-    until: &Until,
+    until: &StreamEnd,
     timeout: Duration,
     reading: &mut Reading,
     trace: &Trace,
-    run: &mut Run<'_>,
+    run: &mut OperationRun<'_>,
 ) -> Result<(), Failure> {
     let mut deadline = until.duration.map(|_| run.due + timeout);
     let mut _listening = None;
@@ -99,11 +99,14 @@ async fn follow(
             },
         };
         let is_marker =
-            |event: &Event| until.marker.as_ref().is_some_and(|end| event.data == *end || event.name == *end);
+            |event: &SseEvent| until.marker.as_ref().is_some_and(|end| event.data == *end || event.name == *end);
         let event = match next.map_err(sse::broken)? {
-            None if *until == Until::default() || reading.count == 0 => break,
+            None if *until == StreamEnd::default() || reading.count == 0 => break,
             None => {
-                return Err(Failure::because(super::STREAM_ENDED_EARLY, format_args!("after {} events", reading.count)));
+                return Err(Failure::because(
+                    super::STREAM_ENDED_EARLY,
+                    format_args!("after {} events", reading.count),
+                ));
             }
             Some(event) if is_marker(&event) => break,
             Some(event) if event.is_heartbeat() => continue,
@@ -130,7 +133,7 @@ async fn follow(
 }
 
 impl Reading {
-    fn take(&mut self, event: &Event, at: Instant, run: &mut Run<'_>) -> Result<(), Failure> {
+    fn take(&mut self, event: &SseEvent, at: Instant, run: &mut OperationRun<'_>) -> Result<(), Failure> {
         if let Recorder::Stats(stats, operation) = run.recorder {
             let mut stats = stats.borrow_mut();
             let OperationTally { tally, steps, .. } = stats.operation(operation);

@@ -1,7 +1,7 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::command::{alone, number, wait_until};
+use crate::command::{Ended, alone, loadline, number, wait_until};
 
 const COLUMNS: &str = "run_id,scenario,correlation_id,job_id,execution_id,attempt_id,attempt,status_code,\
     signature_valid,duplicate,warmup,trigger_type,final_status,error_class,scheduled_at,fired_at,execution_created_at,\
@@ -95,4 +95,16 @@ fn diagnostics_give_the_times_that_only_the_database_has() {
     assert_eq!(record["executions"][0]["measurements"]["queue_wait_ms"]["provenance"], "database_observed");
     let gauges = items(&record["observations"]["database"]);
     assert!(gauges.len() >= 5 && gauges.iter().all(|gauge| gauge["value"].is_number()), "{gauges:?}");
+}
+
+#[test]
+fn a_saved_audit_renders_the_same_again_and_has_a_junit_case_for_each_scenario() {
+    let ended = loadline("audit cronlite --scenario smoke,baseline --settle 200ms --junit junit.xml").exits(0);
+    let saved = ended.directory.path().join("benchmark-output");
+    let again = loadline(&format!("report {} --output benchmark-output --junit junit.xml", saved.display())).exits(0);
+    let read = |ended: &Ended, file| std::fs::read_to_string(ended.directory.path().join(file)).unwrap();
+    for file in ["benchmark-output/benchmark-report.html", "benchmark-output/benchmark-results.csv", "junit.xml"] {
+        assert_eq!(read(&again, file), read(&ended, file), "{file}");
+    }
+    assert!(read(&ended, "junit.xml").contains(r#"tests="3" skipped="0" errors="0" failures="0""#));
 }
