@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness import GENERATOR_CORE, ROOT, SERVER_CORE, free_port, loadline, need, process, row, table
+from harness import GENERATOR_CORE, ROOT, SERVER_CORE, Json, free_port, loadline, need, process, row, table
 
 SERVICES = ROOT / "benchmarks/services"
 INSTALLED = ROOT / "target/field"
@@ -155,6 +155,17 @@ def python_mcp() -> Iterator[list[str]]:
         yield [server.stdout.readline().decode().strip(), "--mcp-tool=echo", '--mcp-args={"text": "hello"}']
 
 
+def cpu_milliseconds(report: Json) -> float:
+    """The target's CPU time for one operation, over the holds that passed."""
+    holds = [stage for stage in report["phases"] if stage["kind"] == "confirm" and stage["stable"]]
+    used = sum(stage["window_seconds"] * stage["components"]["target"]["cpu_used_cores"] for stage in holds)
+    return float(1000 * used / sum(stage["window_seconds"] * stage["target_rate"] for stage in holds))
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{max(values) / min(values) - 1:.1%}"
+
+
 def size(name: str, service: Service) -> None:
     with tempfile.TemporaryDirectory() as directory, chdir(directory), service() as target:
         runs = [loadline("discover", *target, pin=GENERATOR_CORE) for _ in range(DISCOVERIES)]
@@ -162,21 +173,20 @@ def size(name: str, service: Service) -> None:
         safe = [report["safe_capacity"] for report in reports]
         each = "; ".join(f"{rate:,.1f} in {ran.seconds:.0f} s" for rate, ran in zip(safe, runs, strict=True))
         if min(safe) == 0:
-            return row(name, reports[0]["unit"], each, "a discovery gave no figure", "", "")
+            return row(name, reports[0]["unit"], each, "a discovery gave no figure", "", "", "")
         load = [f"--rate={max(safe):.2f}", f"--duration={HOLD}", "--arrivals=poisson"]
         held = loadline("run", *target, *load, pin=GENERATOR_CORE)
         counts, p95 = held.json()["requests"], held.json()["latency"]["p95_ms"]
         outcome = f"exit {held.code}: {counts['failed']} of {counts['scheduled']:,} failed, p95 {p95:.0f} ms"
-        ranges = [report["limit_range"] for report in reports]
-        span = f"{min(it['low'] for it in ranges):,.0f} to {max(it['high'] or float('inf') for it in ranges):,.0f}"
-        row(name, reports[0]["unit"], each, f"{max(safe) / min(safe) - 1:.1%}", span, outcome)
+        costs = [cpu_milliseconds(report) for report in reports]
+        at_one_speed = spread([rate * cost for rate, cost in zip(safe, costs, strict=True)])
+        cost = f"{min(costs):.2f} to {max(costs):.2f} ms"
+        row(name, reports[0]["unit"], each, spread(safe), cost, at_one_speed, outcome)
 
 
 def field() -> None:
     """`SERVICES=shop,gitea` chooses among them."""
     known: dict[str, Service] = {service.__name__: service for service in (shop, meilisearch, gitea, python_mcp)}
-    table(
-        "Service", "Unit", "Each safe capacity, a second", "Highest over lowest", "Ranges", f"The highest, for {HOLD}"
-    )
+    table("Service", "Unit", "Safe capacities", "Spread", "CPU an operation", "Spread at one speed", "The hold")
     for name in os.environ.get("SERVICES", ",".join(known)).split(","):
         size(name, known[name])

@@ -69,7 +69,8 @@ fn an_isolated_stack_has_no_route_out_and_leaves_nothing_however_it_ends() {
 #[ignore = "needs Docker"]
 fn a_container_that_is_oom_killed_or_restarted_voids_the_run() {
     let _alone = alone();
-    let leaking = queue("", ", --leak=1000000, --slots=100", "memory: 64m");
+    // One call passes the limit. A process that creeps up to it can thrash there for good, and never be killed.
+    let leaking = queue("", ", --leak=100000000, --slots=1", "memory: 64m");
     let report =
         loadline(&format!("run {} --rate 50 --duration 30s", leaking.path)).exits(5).says("OOM-killed").report();
     assert_eq!((&report["safe_capacity"], &report["limiting_signal"]), (&json!(0.0), &json!("restart")));
